@@ -1,0 +1,1 @@
+"""Studies and benchmarks. Each is run as `python -m experiments.NAME`."""

@@ -1,0 +1,230 @@
+"""Speed of the EIT solver against its peers: `python -m experiments.benchmarks.eit --data DIR`.
+
+Needs Linux, two idle cores and the `benchmark` extra. Each case runs in a new process, pinned to
+its cores. The contenders take turns, with a new conductivity each call, and medians are compared.
+"""
+
+import argparse
+import json
+import os
+import platform
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxeit as je
+from experiments.benchmarks import peers
+from jaxeit.io.files import writing
+
+Row = dict[str, Any]
+SECONDS_PER_RACE = 2
+RINGS = {"576": 12, "3136": 28, "16384": 64, "65536": 128}
+UNSEEN = ("disc16", "disc32", "chest32", "fine_disc32", "cylinder32")
+
+
+def body(name: str, data: Path) -> je.Body:
+    if name in RINGS:
+        return je.ring_disc(RINGS[name])
+    if name == "chest3d":
+        return je.Body(*je.read_eidors(data / "shapes" / "male_t_mdl.mat", scale=1e-3)[:2])
+    return {
+        "disc16": partial(je.disc, 16),
+        "disc32": partial(je.disc, 32),
+        "chest32": partial(je.chest, 32),
+        "fine_disc32": partial(je.disc, 32, size=0.018),
+        "cylinder32": partial(je.cylinder, 16, rings=[0.3, 0.7], size=0.1),
+    }[name]()
+
+
+def model_of(shape: je.Body) -> je.EIT:
+    return je.EIT(*shape, je.Protocol.adjacent(len(shape.electrodes)))
+
+
+def samples(model: je.EIT, count: int) -> np.ndarray:
+    return np.random.default_rng(0).uniform(0.5, 2, (count, len(model.mesh.cells)))
+
+
+def race(inputs: Any, *contenders: Callable[[Any], Any]) -> list[float]:
+    """Median seconds per call of each contender, cycling through the inputs."""
+    times: list[list[float]] = [[] for _ in contenders]
+    for contender in contenders:
+        jax.block_until_ready(contender(inputs[0]))
+    deadline, rounds = time.perf_counter() + SECONDS_PER_RACE, 0
+    while time.perf_counter() < deadline or rounds < 5:
+        rounds += 1
+        for contender, taken in zip(contenders, times, strict=True):
+            turn_ends = time.perf_counter() + 0.03
+            while (start := time.perf_counter()) < turn_ends:
+                jax.block_until_ready(contender(inputs[len(taken) % len(inputs)]))
+                taken.append(time.perf_counter() - start)
+    return [float(np.median(taken)) for taken in times]
+
+
+def row(work: str, seconds: float, against: str = "", peer_seconds: float | None = None) -> Row:
+    versus = {"against": against, "its_ms": 1e3 * peer_seconds} if peer_seconds else {}
+    return {"work": work, "ms": 1e3 * seconds, **versus}
+
+
+def checked(model: je.EIT, variants: list[peers.Forward]) -> list[peers.Forward]:
+    """A peer counts only if it gives the same voltages."""
+    conductivity = samples(model, 1)[0]
+    for variant in variants:
+        np.testing.assert_allclose(variant(conductivity), model(conductivity), rtol=1e-6)
+    return variants
+
+
+def single(shape: je.Body) -> Iterator[Row]:
+    model = model_of(shape)
+    stack = samples(model, 16)
+    ours, *theirs = race(stack, model, *checked(model, peers.superlu(model)))
+    yield row("one solve", ours, "splu", min(theirs))
+    if model.mesh.dimension == 2:
+        ours, pyeit = race(stack, model, peers.pyeit_forward(model).solve_eit)
+        yield row("one solve", ours, "pyEIT", pyeit)
+
+
+def jacobian(shape: je.Body) -> Iterator[Row]:
+    model = model_of(shape)
+    ours, pyeit = race(samples(model, 16), model.jacobian, peers.pyeit_forward(model).compute_jac)
+    yield row("Jacobian", ours, "pyEIT", pyeit)
+
+
+def batch(shape: je.Body) -> Iterator[Row]:
+    model = model_of(shape)
+    stack = samples(model, batch_size(model))
+    loops = [
+        lambda stack, variant=variant: [variant(each) for each in stack[: len(stack) // 4]]
+        for variant in checked(model, peers.cholmod(model))
+    ]
+    ours, *theirs = race([stack], partial(je.simulate, model), *loops)
+    yield row("simulate, per sample", ours / len(stack), "CHOLMOD", 4 * min(theirs) / len(stack))
+
+
+def batch_size(model: je.EIT) -> int:
+    return 64 * max(1, 100_000 // len(model.mesh.cells))
+
+
+def two_cores(shape: je.Body) -> Iterator[Row]:
+    model, cores = model_of(shape), sorted(os.sched_getaffinity(0))
+    stack = samples(model, batch_size(model))
+
+    def on(count: int, stack: np.ndarray) -> Any:
+        for thread in Path("/proc/self/task").iterdir():
+            if thread.exists():
+                os.sched_setaffinity(int(thread.name), cores[:count])
+        return je.simulate(model, stack)
+
+    two, one = race([stack], partial(on, 2), partial(on, 1))
+    yield row("simulate on two cores, per sample", two / len(stack), "one core", one / len(stack))
+
+
+def gradient(shape: je.Body) -> Iterator[Row]:
+    model = model_of(shape)
+    target = model(1.0)
+
+    def loss(conductivity: jax.Array) -> jax.Array:
+        return ((model(conductivity) - target) ** 2).sum()
+
+    both = jax.value_and_grad(loss)
+    forward, ours = race(samples(model, 16), jax.jit(loss), jax.jit(both))
+    yield row("value and gradient", ours, "forward", forward)
+    for count in (32, 256) if len(model.mesh.cells) < 5000 else (8,):
+        batched = jax.jit(jax.vmap(loss)), jax.jit(jax.vmap(both))
+        forward, ours = race([samples(model, count)], *batched)
+        yield row(f"value and gradient, vmap of {count}", ours / count, "forward", forward / count)
+
+
+def first_result(shape: je.Body) -> Iterator[Row]:
+    start = time.perf_counter()
+    fresh = je.Mesh(shape.mesh.nodes, shape.mesh.cells[::-1])  # nothing about it is cached
+    model_of(je.Body(fresh, shape.electrodes))(np.ones(len(fresh.cells))).block_until_ready()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    yield row("first result", time.perf_counter() - start) | {"peak_gb": peak}
+
+
+def command(data: Path) -> Iterator[Row]:
+    jobs = {
+        "KIT4": ("kit4/datamat_4_1.mat", "kit4/datamat_1_0.mat"),
+        "KTC2023": ("ktc2023/data1.mat", "ktc2023/ref.mat"),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for name, (frame, reference) in jobs.items():
+            for options in ([], ["--absolute"]):
+                words = [data / frame, "--reference", data / reference, "--out", f"{folder}/x.npz"]
+                line = [sys.executable, "-m", "jaxeit", "reconstruct", *words, *options]
+                run = partial(subprocess.run, check=True, capture_output=True)
+                work = " ".join(["jaxeit reconstruct", *options])
+                yield row(work, race([line], run)[0]) | {"mesh": name}
+
+
+MEASURES: dict[str, Callable[[je.Body], Iterator[Row]]] = {
+    each.__name__: each for each in (batch, two_cores, single, jacobian, gradient, first_result)
+}
+CASES = [
+    *((measure, name) for measure in ("batch", "two_cores") for name in ("576", "3136")),
+    *(("single", name) for name in (*RINGS, "chest3d")),
+    ("jacobian", "3136"),
+    *(("gradient", name) for name in (*RINGS, "chest3d")),
+    *(("first_result", name) for name in ("3136", "65536", "chest3d")),
+    ("command", ""),
+    *((measure, name) for measure in ("batch", "single", "gradient") for name in UNSEEN),
+    ("jacobian", "disc16"),
+    ("jacobian", "disc32"),
+]
+
+
+def run_case(measure: str, name: str, data: Path) -> list[Row]:
+    if measure == "command":
+        return list(command(data))
+    shape = body(name, data)
+    return [each | {"mesh": name, "cells": len(shape.mesh.cells)} for each in MEASURES[measure](shape)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=Path("../shared/data/eit"))
+    parser.add_argument("--out", type=Path, default=Path("experiments/results"))
+    parser.add_argument("--only", nargs="+", help="measures or meshes to run; nothing is saved")
+    parser.add_argument("--case", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.case:
+        print(json.dumps(run_case(options.case[0], options.case[1], options.data)))
+        return
+
+    cores, rows = sorted(os.sched_getaffinity(0)), []
+    # These two, where set, hold the peers' BLAS to an older processor's kernels.
+    unset = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
+    for measure, name in CASES:
+        if options.only and not {measure, name} & set(options.only):
+            continue
+        if not options.data.is_dir() and (measure == "command" or name == "chest3d"):
+            print(f"{measure} {name}: skipped, since {options.data} is missing")
+            continue
+        os.sched_setaffinity(0, cores[: 2 if measure in ("two_cores", "command") else 1])
+        line = ["-m", "experiments.benchmarks.eit", "--data", options.data, "--case", measure, name]
+        for each in json.loads(subprocess.check_output([sys.executable, *line], env=environment)):
+            text = f"{each['work']:36}{each['mesh']:12}{each['ms']:10.4g} ms"
+            if "against" in each:
+                ratio = each["its_ms"] / each["ms"]
+                ratio, word = (1 / ratio, "of") if each["against"] == "forward" else (ratio, "over")
+                text += f"{ratio:8.1f}x {word} {each['against']} ({each['its_ms']:.4g} ms)"
+            print(text + (f"   {each['peak_gb']:.2f} GB" if "peak_gb" in each else ""), flush=True)
+            rows.append({k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in each.items()})
+    if not options.only:
+        result = {"python": platform.python_version(), "jax": jax.__version__, "rows": rows}
+        with writing(options.out / f"eit_speed_jax{jax.__version__}.json") as (draft,):
+            draft.write_text(json.dumps(result, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

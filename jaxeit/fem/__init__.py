@@ -1,0 +1,1 @@
+"""Linear finite elements, their sparse solve and its derivative rules."""

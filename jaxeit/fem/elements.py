@@ -1,0 +1,28 @@
+"""Linear elements, as weights on the links between their corners."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxeit.fem.network import corner_pairs
+from jaxeit.mesh.simplices import barycentric_gradients, facet_sizes
+
+
+def stiffness_weights(corners: Array) -> Array:
+    """(E, links) conductances at unit conductivity, for cell corners (E, d + 1, d) in metres."""
+    gradients, volumes = barycentric_gradients(corners)
+    first, second = corner_pairs(corners.shape[1]).T
+    products = [(gradients[i] * gradients[j]).sum(axis=-1) for i, j in zip(first, second, strict=True)]
+    return -abs(volumes)[:, None] * jnp.stack(products, axis=1)
+
+
+def contact_weights(corners: Array) -> Array:
+    """(F, links) conductances of unit contact layers on facets with corners (F, d, d).
+
+    The element is the facet with its electrode as one more corner, and its energy is the
+    integral of (u - U)^2 over the facet.
+    """
+    count = corners.shape[1]
+    to_electrode = corner_pairs(count + 1)[:, 1] == count
+    shares = np.where(to_electrode, 1 / count, -1 / (count * (count + 1)))
+    return facet_sizes(corners)[:, None] * shares.astype(corners.dtype)

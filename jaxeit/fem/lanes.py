@@ -1,0 +1,73 @@
+"""Run a kernel as one compiled routine, with the samples of a `vmap` in its lanes."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jax.experimental.scheduling_groups import xla_metadata_call
+
+LANES = 4
+
+Kernel = Callable[..., Array]
+
+# XLA's CPU backend dispatches each step of a loop apart, which is some 50 times slower here,
+# unless it takes the loop for a small one. These attributes say so, for this call alone.
+_as_one_routine = partial(xla_metadata_call, xla_cpu_small_call="true", inlineable="false")
+
+
+def run(kernel: Kernel, *arguments: Array) -> Array:
+    """Call a kernel on one sample's arrays, which have no lane axis. It has no derivatives."""
+    return _batchable(kernel, (False,) * len(arguments))(*arguments)
+
+
+def _batchable(kernel: Kernel, stacked: tuple[bool, ...]) -> Kernel:
+    """The kernel over arguments of which the `stacked` ones have a leading axis of samples."""
+
+    @custom_vmap
+    def call(*arguments: Array) -> Array:
+        if any(stacked):
+            return _run_stack(kernel, stacked, arguments)
+        return _as_one_routine(kernel)(*(array[..., None] for array in arguments))[..., 0]
+
+    @call.def_vmap
+    def merge_axes(outer: int, mapped: list[bool], *arguments: Array) -> tuple[Array, bool]:
+        flags = list(zip(arguments, mapped, stacked, strict=True))
+        inner = [array.shape[is_mapped] for array, is_mapped, is_stacked in flags if is_stacked][:1]
+        merged = []
+        for array, is_mapped, is_stacked in flags:
+            if is_mapped or is_stacked:
+                sample = array.shape[is_mapped + is_stacked :]
+                if inner and not is_stacked:
+                    array = array[:, None]
+                array = jnp.broadcast_to(array, (outer, *inner, *sample)).reshape(-1, *sample)
+            merged.append(array)
+        results = _batchable(kernel, tuple(m or s for _, m, s in flags))(*merged)
+        return results.reshape(outer, *inner, *results.shape[1:]), True
+
+    return call
+
+
+def _run_stack(kernel: Kernel, stacked: tuple[bool, ...], arguments: tuple[Array, ...]) -> Array:
+    count = len(arguments[stacked.index(True)])
+    lanes = 1 if count == 1 else LANES
+
+    def to_lanes(array: Array) -> Array:
+        padded = jnp.pad(array, [(0, -count % lanes)] + [(0, 0)] * (array.ndim - 1))
+        return jnp.moveaxis(padded.reshape(-1, lanes, *array.shape[1:]), 1, -1)
+
+    def over_groups(groups: list[Array], shared: list[Array]) -> Array:
+        def one_group(group: list[Array]) -> Array:
+            own, common = iter(group), iter(shared)
+            return kernel(*(next(own if is_stacked else common) for is_stacked in stacked))
+
+        return lax.map(one_group, groups)
+
+    # The changes of layout stay outside the routine, where XLA cancels them between two kernels.
+    pairs = list(zip(arguments, stacked, strict=True))
+    results = _as_one_routine(over_groups)(
+        [to_lanes(array) for array, is_stacked in pairs if is_stacked],
+        [array[..., None] for array, is_stacked in pairs if not is_stacked],
+    )
+    return jnp.moveaxis(results, -1, 1).reshape(-1, *results.shape[1:-1])[:count]

@@ -1,0 +1,62 @@
+"""Reading with one clear error, and writing without loss."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from scipy.io import loadmat
+
+PathLike = str | os.PathLike[str]
+
+MAX_FILE_BYTES = 2**30
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[Path]:
+    """Check that a file can be read, and put its name before any error about its content."""
+    path = Path(path)
+    try:
+        if not path.is_file():
+            raise ValueError("This is a folder, not a file." if path.is_dir() else "No such file.")
+        if not 0 < (size := path.stat().st_size) <= MAX_FILE_BYTES:
+            limit = f"The file is too large: the limit is {MAX_FILE_BYTES:,} bytes."
+            raise ValueError(limit if size else "The file is empty.")
+        yield path
+    except UnicodeDecodeError:
+        raise ValueError(f"{path}: This is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def load_mat(path: Path, *, simplify: bool = False) -> dict[str, Any]:
+    """A MAT file's variables. With `simplify`, structs are dicts and unit axes are dropped."""
+    try:
+        variables = loadmat(path, simplify_cells=simplify, appendmat=False)
+    except NotImplementedError:
+        raise ValueError("MAT version 7.3 is not read. In MATLAB, save it with '-v7'.") from None
+    except Exception as error:  # SciPy raises many kinds on a damaged file
+        raise ValueError(f"The file is truncated, damaged or not a MAT file ({error}).") from None
+    return {name: value for name, value in variables.items() if not name.startswith("__")}
+
+
+@contextmanager
+def writing(*paths: PathLike) -> Iterator[list[Path]]:
+    """Stand-ins for the paths, with the same names, which replace them only if all goes well."""
+    targets = [Path(path).resolve() for path in paths]
+    with ExitStack() as stack:
+        drafts = []
+        for target in targets:
+            if target.is_dir():
+                raise ValueError(f"{target} is a folder, so it cannot be written as a file.")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            folder = tempfile.TemporaryDirectory(prefix=".jaxeit-", dir=target.parent)
+            drafts.append(Path(stack.enter_context(folder), target.name))
+        yield drafts
+        for draft, target in zip(drafts, targets, strict=True):
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)

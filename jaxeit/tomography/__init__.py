@@ -1,0 +1,1 @@
+"""Protocols, forward models and phantoms for electrical tomography."""

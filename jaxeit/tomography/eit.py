@@ -1,0 +1,293 @@
+"""Electrical impedance tomography under the complete electrode model."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxeit.arrays import (
+    Fixed,
+    Indices,
+    Numbers,
+    as_numbers,
+    as_parameter,
+    is_positive,
+    is_traced,
+    require_positive,
+)
+from jaxeit.fem import solve
+from jaxeit.fem.elements import contact_weights, stiffness_weights
+from jaxeit.fem.network import Network, corner_pairs
+from jaxeit.mesh.core import Body, Mesh, checked_electrodes
+from jaxeit.mesh.simplices import barycentric_gradients, is_flat, signed_volumes
+from jaxeit.tomography.protocol import Protocol, is_balanced
+
+MAX_JACOBIAN_ENTRIES = 500_000_000
+
+
+class EIT(eqx.Module):
+    """The forward model: `model(conductivity)` gives the measured voltages.
+
+    It composes with `jit`, `vmap`, `grad` and `jvp`, and is differentiable in its own arrays too:
+    see `replace`. Bad values raise an error, or give NaN inside a transformation.
+
+    Args:
+        electrodes: for each, its (k, 2) or (k, 3) boundary facets; or `[[node]]` for a point.
+        contact_impedance: ohm m^2, real or complex; one value or (L,). Ohms at a point electrode.
+        depth: of a 2D model, in metres; by default 1, which makes conductivity a sheet conductance.
+    """
+
+    mesh: Mesh
+    protocol: Protocol
+    contact_impedance: Numbers
+    depth: float = eqx.field(static=True)
+    _contacts: Fixed = eqx.field(static=True)  # (F, d + 1) each facet's nodes, and its electrode
+    _network: Network = eqx.field(static=True)
+
+    def __init__(
+        self,
+        mesh: Mesh,
+        electrodes: Sequence[Any],
+        protocol: Protocol,
+        contact_impedance: Any = 0.01,
+        *,
+        depth: float | None = None,
+    ) -> None:
+        patches = checked_electrodes(mesh, electrodes)
+        if protocol.electrodes != len(patches):
+            raise ValueError(
+                f"The protocol is for {protocol.electrodes} electrodes, but there are {len(patches)}."
+            )
+        if depth is not None and mesh.dimension == 3:
+            raise ValueError("Only a 2D model takes a depth.")
+        self.mesh, self.protocol = mesh, protocol
+        self.depth = 1.0 if depth is None else float(depth)
+        require_positive(depth=self.depth)
+        self.contact_impedance = as_parameter(
+            _one_each(contact_impedance, len(patches), "contact_impedance", "electrode"), "contacts"
+        )
+        contacts = [
+            np.c_[np.broadcast_to(facets, (len(facets), mesh.dimension)), np.full(len(facets), i)]
+            for i, facets in enumerate(patches)
+        ]
+        self._contacts = Fixed(np.concatenate(contacts))
+        self._network = _wire(mesh.topology, self._contacts, len(mesh.nodes))
+
+    def __call__(self, conductivity: Any) -> Array:
+        """Volts (n,), for a conductivity (E,) or a uniform one, in S/m, real or complex.
+
+        The result has the precision of the conductivity.
+        """
+        return _voltages(self, self._checked(conductivity))
+
+    def solve(self, conductivity: Any) -> "Solution":
+        """One solve that gives the voltages, the potentials inside and the Jacobians."""
+        return Solution(self, *_solve(self, self._checked(conductivity)))
+
+    def jacobian(self, conductivity: Any) -> Array:
+        """(n, E) derivatives of the voltages by each cell's conductivity, in V/(S/m)."""
+        return self.solve(conductivity).jacobian()
+
+    def replace(self, *, contact_impedance: Any = None, currents: Any = None, nodes: Any = None) -> "EIT":
+        """The model with new values of the same shapes. It shares the plan and the compiled code.
+
+        To differentiate by them: `jax.grad(lambda z: loss(model.replace(contact_impedance=z)(s)))`.
+        """
+        model = self
+        if contact_impedance is not None:
+            count = self.protocol.electrodes
+            values = _one_each(contact_impedance, count, "contact_impedance", "electrode")
+            model = _swap(model, lambda m: m.contact_impedance, values, "contact impedances")
+        if currents is not None:
+            model = _swap(model, lambda m: m.protocol.currents, currents, "currents")
+            model.protocol.check_balance()
+        if nodes is not None:
+            model = _swap(model, lambda m: m.mesh.nodes, nodes, "nodes")
+            if not is_traced(model.mesh):
+                model.mesh.check_geometry()
+        return model
+
+    @property
+    def electrodes(self) -> list[Indices]:
+        """Each electrode's facets."""
+        facets, owners = self._contacts.values[:, :-1], self._contacts.values[:, -1]
+        patches = [facets[owners == i] for i in range(self.protocol.electrodes)]
+        return [patch[:, :1] if patch[0, 0] == patch[0, 1] else patch for patch in patches]
+
+    @property
+    def body(self) -> Body:
+        """The mesh and the electrodes."""
+        return Body(self.mesh, self.electrodes)
+
+    def _checked(self, conductivity: Any) -> Numbers:
+        return _one_each(conductivity, len(self.mesh.cells), "conductivity", "cell")
+
+    def _geometry(self) -> tuple[Array, Array]:
+        """The corners of the cells and of the contacts."""
+        # XLA would fold these at compile time when the model is a constant, which takes seconds.
+        nodes = lax.optimization_barrier(jnp.asarray(self.mesh.nodes))
+        return nodes[self.mesh.cells], nodes[self._contacts.values[:, :-1]]
+
+    def _contact_weights(self, corners: Array) -> Array:
+        """(F, links). A point electrode is a facet of unit area whose corners coincide."""
+        is_point = self._contacts.values[:, 0] == self._contacts.values[:, 1]
+        unit = np.array([[0, 0], [1, 0]] if self.mesh.dimension == 2 else [[0, 0, 0], [1, 0, 0], [0, 2, 0]])
+        weights = contact_weights(jnp.where(is_point[:, None, None], unit, corners))
+        return jnp.where(is_point[:, None], weights, self.depth * weights)
+
+    def _system(self, conductivity: Array) -> tuple[Array, Array, Array]:
+        """The network's coefficients and weights, and a factor that is NaN for bad input."""
+        cells, facets = self._geometry()
+        impedance = _like(self.contact_impedance, conductivity)
+        coefficients = jnp.concatenate([conductivity, 1 / impedance[self._contacts.values[:, -1]]])
+        weights = jnp.concatenate([self.depth * stiffness_weights(cells), self._contact_weights(facets)])
+        volumes = signed_volumes(cells) * self.mesh.topology.orientation
+        valid = (
+            ((volumes * volumes[0] > 0) & ~is_flat(cells)).all()
+            & is_positive(impedance).all()
+            & is_balanced(self.protocol.currents).all()
+            & is_balanced(self.protocol.probes).all()
+            & is_positive(conductivity).all()
+        )
+        return coefficients, weights.astype(coefficients.dtype), jnp.where(valid, 1.0, jnp.nan)
+
+    def _patterns(self, like: Array) -> tuple[Array, Array]:
+        """Currents and probes, less the rounding in their sums, which the ground would take."""
+        currents, probes = _like(self.protocol.currents, like), _like(self.protocol.probes, like)
+        return currents - currents.mean(axis=0), probes - probes.mean(axis=0)
+
+    def _signed_voltages(self, resistance: Array) -> Array:
+        currents, probes = self._patterns(resistance)
+        injection, probe = self.protocol.pairs.T
+        table = jnp.einsum("lk,kp,lm->pm", resistance, currents, probes, precision="highest")
+        return table.ravel()[injection * probes.shape[1] + probe]
+
+    def _read(self, resistance: Array) -> Array:
+        voltages = self._signed_voltages(resistance)
+        return abs(voltages) if self.protocol.magnitudes else voltages
+
+
+class Solution(eqx.Module):
+    """The fields in a body at one conductivity. Get it from `EIT.solve`.
+
+    Attributes:
+        fields: (N + L, L) volts at the nodes and electrodes, for 1 A from each electrode to the last.
+        voltages: (n,) as the model gives them.
+    """
+
+    model: EIT
+    fields: Array
+    voltages: Array
+
+    @jax.jit
+    def potentials(self) -> tuple[Array, Array]:
+        """Volts under each injection at the nodes (P, N) and at the electrodes (P, L).
+
+        The electrodes' mean is zero. Nodes that no cell uses are NaN.
+        """
+        count, mesh = self.model.protocol.electrodes, self.model.mesh
+        volts = (self.fields @ self.model._patterns(self.fields)[0]).T
+        volts -= volts[:, -count:].mean(axis=1, keepdims=True)
+        used = np.isin(np.arange(len(mesh.nodes)), mesh.cells)
+        return jnp.where(used, volts[:, :-count], jnp.nan), volts[:, -count:]
+
+    @jax.jit
+    def jacobian(self) -> Array:
+        """(n, E) derivatives of the voltages by each cell's conductivity, in V/(S/m).
+
+        For magnitudes of complex voltages, the change is the real part of its product with a step.
+        """
+        model = self.model
+        if (entries := len(model.protocol) * len(model.mesh.cells)) > MAX_JACOBIAN_ENTRIES:
+            raise ValueError(
+                f"The Jacobian is too large: {entries:,} entries, and the limit is "
+                f"{MAX_JACOBIAN_ENTRIES:,}. Use a coarser mesh, or `jax.vjp` and `jax.jvp`."
+            )
+        hats, volumes = _like(barycentric_gradients(model._geometry()[0]), self.fields)
+        corners = model.mesh.cells.T
+        rises = [self.fields[corner] - self.fields[corners[0]] for corner in corners[1:]]
+        gradients = [
+            sum(hat[:, axis, None] * rise for hat, rise in zip(hats[1:], rises, strict=True))
+            for axis in range(model.mesh.dimension)
+        ]
+        return self._products(gradients, [-model.depth * abs(volumes)] * len(gradients))
+
+    @jax.jit
+    def contact_jacobian(self) -> Array:
+        """(n, L) derivatives of the voltages by each contact impedance, in V/(ohm m^2)."""
+        model, contacts = self.model, self.model._contacts.values
+        ends = model._network.edges[model._network.edge_of_link[-len(contacts) :]]
+        drops = [self.fields[link[:, 0]] - self.fields[link[:, 1]] for link in ends.swapaxes(0, 1)]
+        weights = _like(model._contact_weights(model._geometry()[1]), self.fields)
+        by_electrode = contacts[:, -1:] == np.arange(model.protocol.electrodes)
+        powers = self._products(drops, list(weights.T)) @ by_electrode
+        return powers / _like(model.contact_impedance, self.fields) ** 2
+
+    def _products(self, components: list[Any], weights: list[Array]) -> Array:
+        """(n, K) weighted sums of drive times probe, over components (K, L) of the unit fields."""
+        model = self.model
+        currents, probes = model._patterns(self.fields)
+        injection, probe = model.protocol.pairs.T
+        total: Any = sum(
+            (currents.T @ (weight[:, None] * part).T)[injection] * (probes.T @ part.T)[probe]
+            for part, weight in zip(components, weights, strict=True)
+        )
+        if not model.protocol.magnitudes:
+            return total
+        signed = model._signed_voltages(self.fields[-len(currents) :])
+        return jnp.sign(signed).conj()[:, None] * total
+
+
+@jax.jit
+def _voltages(model: EIT, conductivity: Array) -> Array:
+    coefficients, weights, validity = model._system(conductivity)
+    return model._read(validity * solve.resistance(model._network, coefficients, weights))
+
+
+@jax.jit
+def _solve(model: EIT, conductivity: Array) -> tuple[Array, Array]:
+    coefficients, weights, validity = model._system(conductivity)
+    fields = validity * solve.fields(model._network, coefficients, weights)
+    return fields, model._read(fields[-model.protocol.electrodes :])
+
+
+@lru_cache(maxsize=8)
+def _wire(cells: Fixed, contacts: Fixed, nodes: int) -> Network:
+    """Each electrode is one more node, and each of its facets one more element."""
+    facets, owners = contacts.values[:, :-1], contacts.values[:, -1]
+    return Network(np.r_[cells.values, np.c_[facets, nodes + owners]], int(owners.max()) + 1)
+
+
+def _one_each(values: Any, count: int, name: str, owner: str) -> Numbers:
+    """`count` positive values, from as many or from one."""
+    array = as_numbers(values, name)
+    if array.shape not in ((), (count,)):
+        hint = " For many samples use `simulate` or `jax.vmap`." if array.ndim > 1 else ""
+        raise ValueError(
+            f"The {name.replace('_', ' ')} must have {count} values, one for each {owner}, but "
+            f"has the shape {array.shape}.{hint}"
+        )
+    if not is_traced(array):
+        require_positive(**{name: array})
+    return array if array.shape else array * np.ones(count, array.dtype)
+
+
+def _swap(model: EIT, where: Any, values: Any, name: str) -> EIT:
+    array = as_parameter(values, name)
+    if array.shape != where(model).shape:
+        raise ValueError(f"The {name} must have the shape {where(model).shape}, not {array.shape}.")
+    return eqx.tree_at(where, model, array)
+
+
+def _like(tree: Any, model: Array) -> Any:
+    """The arrays, each still real or complex, at the precision of `model`."""
+    real = jnp.finfo(model.dtype).dtype
+    return jax.tree.map(
+        lambda x: jnp.asarray(x, jnp.promote_types(real, "complex64") if jnp.iscomplexobj(x) else real),
+        tree,
+    )
