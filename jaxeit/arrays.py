@@ -35,6 +35,8 @@ class Fixed:
 
 def is_traced(tree: Any) -> bool:
     """Whether any value is inside a JAX transformation, where it cannot be inspected."""
+    if isinstance(tree, np.ndarray):
+        return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 

@@ -34,7 +34,7 @@ class System:
         nodes, corners = len(mesh.nodes), mesh.dimension + 1
         self.size = nodes + model.protocol.electrodes - 1
         hats, volumes = barycentric_gradients(mesh.corners)
-        local = np.einsum("iex,jex,e->eij", hats, hats, abs(volumes))
+        local = np.einsum("ixe,jxe,e->eij", hats, hats, abs(volumes))
         facets = np.concatenate(model.electrodes)
         owner = np.repeat(np.arange(len(model.electrodes)), [len(f) for f in model.electrodes])
         contact = np.full((corners, corners), -1 / mesh.dimension)

@@ -5,14 +5,13 @@ import numpy as np
 from jax import Array
 
 from jaxeit.fem.network import corner_pairs
-from jaxeit.mesh.simplices import barycentric_gradients, facet_sizes
+from jaxeit.mesh.simplices import barycentric_gradients, dot, facet_sizes
 
 
 def stiffness_weights(corners: Array) -> Array:
     """(E, links) conductances at unit conductivity, for cell corners (E, d + 1, d) in metres."""
     gradients, volumes = barycentric_gradients(corners)
-    first, second = corner_pairs(corners.shape[1]).T
-    products = [(gradients[i] * gradients[j]).sum(axis=-1) for i, j in zip(first, second, strict=True)]
+    products = [dot(gradients[i], gradients[j]) for i, j in corner_pairs(corners.shape[1])]
     return -abs(volumes)[:, None] * jnp.stack(products, axis=1)
 
 

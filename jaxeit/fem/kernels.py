@@ -17,31 +17,31 @@ from jax import Array, lax
 
 from jaxeit.arrays import Indices
 from jaxeit.fem.network import Network
-from jaxeit.fem.plan import TILE, UNROLL, Plan, Sums
+from jaxeit.fem.plan import Plan, Sums
 
 State = TypeVar("State")
 
 
-def resistance(network: Network, coefficients: Array, weights: Array) -> Array:
+def resistance(network: Network, plan: Plan, coefficients: Array, weights: Array) -> Array:
     """(terminals, terminals), from coefficients (C,) and link weights (C, links)."""
-    tiles = _factorise(network, coefficients, weights)
-    return -_take(tiles.reshape(-1, tiles.shape[-1]), network.plan.port_slots)
+    tiles = _factorise(network, plan, coefficients, weights)
+    return -_take(tiles.reshape(-1, tiles.shape[-1]), plan.port_slots)
 
 
-def fields(network: Network, coefficients: Array, weights: Array) -> Array:
+def fields(network: Network, plan: Plan, coefficients: Array, weights: Array) -> Array:
     """Potentials (nodes, terminals) for a unit current from each terminal to the ground."""
-    plan, tiles = network.plan, _factorise(network, coefficients, weights)
+    tiles = _factorise(network, plan, coefficients, weights)
     # The port columns of the factor already hold the forward substitution of those currents.
     ports = -jnp.eye(network.terminals, dtype=tiles.dtype)[:, :, None]
     vectors = _zero_vectors(plan, network.terminals, tiles.shape[-1], tiles.dtype)
     ports = jnp.broadcast_to(ports, (network.terminals, *vectors.shape[1:]))
-    vectors = lax.dynamic_update_slice_in_dim(vectors, ports, plan.pivots * TILE, 0)
+    vectors = lax.dynamic_update_slice_in_dim(vectors, ports, plan.pivots * plan.tile, 0)
     return _take(_substitute(plan, tiles, vectors, backward=True), plan.positions)
 
 
-def potentials(network: Network, coefficients: Array, weights: Array, currents: Array) -> Array:
+def potentials(network: Network, plan: Plan, coefficients: Array, weights: Array, currents: Array) -> Array:
     """Potentials (nodes, columns) for currents into every node. The ground's pass through."""
-    plan, tiles = network.plan, _factorise(network, coefficients, weights)
+    tiles = _factorise(network, plan, coefficients, weights)
     positions, lanes = _table(plan.positions), max(tiles.shape[-1], currents.shape[-1])
     vectors = _zero_vectors(plan, currents.shape[1], lanes, tiles.dtype)
 
@@ -52,7 +52,7 @@ def potentials(network: Network, coefficients: Array, weights: Array, currents: 
     return _take(_substitute(plan, tiles, vectors, backward=True), plan.positions)
 
 
-def element_powers(network: Network, fields: Array, weights: Array, mixing: Array) -> Array:
+def element_powers(network: Network, plan: Plan, fields: Array, weights: Array, mixing: Array) -> Array:
     """(C,) sums over each element's links of weight * drop @ mixing @ drop.
 
     A drop is the difference of the (nodes, terminals) fields between a link's ends.
@@ -79,9 +79,9 @@ def element_powers(network: Network, fields: Array, weights: Array, mixing: Arra
     return _fill((count, lanes), fields.dtype, element_power)
 
 
-def _assemble(network: Network, coefficients: Array, weights: Array) -> Array:
-    """The matrix's upper triangle, as tiles (stored + 2, TILE, TILE)."""
-    plan, (count, links, _) = network.plan, weights.shape
+def _assemble(network: Network, plan: Plan, coefficients: Array, weights: Array) -> Array:
+    """The matrix's upper triangle, as tiles (stored + 2, tile, tile)."""
+    count, links, _ = weights.shape
     lanes = max(coefficients.shape[-1], weights.shape[-1])
     slots, units = _table(plan.edge_slots[network.edge_of_link]), _table(plan.unit_slots)
     weights = weights.reshape(count * links, -1)
@@ -96,15 +96,14 @@ def _assemble(network: Network, coefficients: Array, weights: Array) -> Array:
 
         return _loop(element * links, (element + 1) * links, add_link, matrix)
 
-    matrix = jnp.zeros(((plan.row_starts[-1] + 2) * TILE**2, lanes), coefficients.dtype)
+    matrix = jnp.zeros(((plan.row_starts[-1] + 2) * plan.tile**2, lanes), coefficients.dtype)
     one = jnp.ones(1, matrix.dtype)
     matrix = _loop(0, len(units), lambda i, matrix: _set(matrix, _get(units, i), one), matrix)
-    return _loop(0, count, add_element, matrix).reshape(-1, TILE, TILE, lanes)
+    return _loop(0, count, add_element, matrix).reshape(-1, plan.tile, plan.tile, lanes)
 
 
-def _factorise(network: Network, coefficients: Array, weights: Array) -> Array:
+def _factorise(network: Network, plan: Plan, coefficients: Array, weights: Array) -> Array:
     """The tiles of the upper factor, with each diagonal tile inverted and transposed."""
-    plan = network.plan
     row_starts, subtract = _table(plan.row_starts), _subtractor(plan.updates, transpose=True)
 
     def eliminate(row: Array, tiles: Array) -> Array:
@@ -120,23 +119,24 @@ def _factorise(network: Network, coefficients: Array, weights: Array) -> Array:
     def finish_port(index: Array, tiles: Array) -> Array:
         return _set(tiles, index, subtract(index, tiles, tiles))
 
-    tiles = _loop(0, plan.pivots, eliminate, _assemble(network, coefficients, weights))
+    tiles = _loop(0, plan.pivots, eliminate, _assemble(network, plan, coefficients, weights))
     return _loop(plan.row_starts[plan.pivots], plan.row_starts[-1], finish_port, tiles)
 
 
 def _inverse_root(tile: Array) -> Array:
     """The inverse of a tile's lower Cholesky factor, by elimination on its upper triangle."""
-    upper = [[tile[i, j] for j in range(TILE)] for i in range(TILE)]
-    lower: list[list[Any]] = [[float(i == j) for j in range(TILE)] for i in range(TILE)]
-    inverse = jnp.zeros((TILE**2, tile.shape[-1]), tile.dtype)
-    for k in range(TILE):
+    size = len(tile)
+    upper = [[tile[i, j] for j in range(size)] for i in range(size)]
+    lower: list[list[Any]] = [[float(i == j) for j in range(size)] for i in range(size)]
+    inverse = jnp.zeros((size**2, tile.shape[-1]), tile.dtype)
+    for k in range(size):
         reciprocal = 1 / upper[k][k]
         root = jnp.sqrt(reciprocal)
         for j in range(k + 1):
-            inverse = _set(inverse, k * TILE + j, lower[k][j] * root)
-        for i in range(k + 1, TILE):
+            inverse = _set(inverse, k * size + j, lower[k][j] * root)
+        for i in range(k + 1, size):
             ratio = upper[k][i] * reciprocal
-            for j in range(i, TILE):
+            for j in range(i, size):
                 upper[i][j] -= ratio * upper[k][j]
             for j in range(k + 1):
                 lower[i][j] -= ratio * lower[k][j]
@@ -144,7 +144,7 @@ def _inverse_root(tile: Array) -> Array:
 
 
 def _zero_vectors(plan: Plan, columns: int, lanes: int, dtype: Any) -> Array:
-    return jnp.zeros(((len(plan.row_starts) - 1) * TILE, columns, lanes), dtype)
+    return jnp.zeros(((len(plan.row_starts) - 1) * plan.tile, columns, lanes), dtype)
 
 
 def _substitute(plan: Plan, tiles: Array, vectors: Array, *, backward: bool) -> Array:
@@ -158,19 +158,19 @@ def _substitute(plan: Plan, tiles: Array, vectors: Array, *, backward: bool) -> 
         solved = _product(inverse, subtract(row, tiles, blocks), transpose=backward)
         return _set(blocks, row, solved)
 
-    blocks = vectors.reshape(-1, TILE, *vectors.shape[1:])
+    blocks = vectors.reshape(-1, plan.tile, *vectors.shape[1:])
     return _loop(0, plan.pivots, solve_row, blocks).reshape(vectors.shape)
 
 
 def _subtractor(sums: Sums, *, transpose: bool) -> Callable[[Array, Array, Array], Array]:
     """A function that gives `rights[index]` less the planned sum of that index."""
-    starts, operands = _table(sums.starts), _table(sums.operands)
+    starts, operands, unroll = _table(sums.starts), _table(sums.operands), sums.operands.shape[1]
 
     def subtract(index: Array, lefts: Array, rights: Array) -> Array:
         def step(number: Array, total: Array) -> Array:
-            for term in range(UNROLL):
-                left = _get(operands, 2 * UNROLL * number + 2 * term)
-                right = _get(operands, 2 * UNROLL * number + (2 * term + 1))
+            for term in range(unroll):
+                left = _get(operands, 2 * unroll * number + 2 * term)
+                right = _get(operands, 2 * unroll * number + (2 * term + 1))
                 total -= _product(_get(lefts, left), _get(rights, right), transpose=transpose)
             return total
 

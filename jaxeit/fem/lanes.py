@@ -8,7 +8,9 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.experimental.scheduling_groups import xla_metadata_call
 
-LANES = 4
+from jaxeit.fem import kernels
+from jaxeit.fem.network import Network
+from jaxeit.fem.plan import Plan
 
 Kernel = Callable[..., Array]
 
@@ -17,19 +19,20 @@ Kernel = Callable[..., Array]
 _as_one_routine = partial(xla_metadata_call, xla_cpu_small_call="true", inlineable="false")
 
 
-def run(kernel: Kernel, *arguments: Array) -> Array:
+def run(kernel: Kernel, network: Network, *arguments: Array) -> Array:
     """Call a kernel on one sample's arrays, which have no lane axis. It has no derivatives."""
-    return _batchable(kernel, (False,) * len(arguments))(*arguments)
+    return _batchable(kernel, network, (False,) * len(arguments))(*arguments)
 
 
-def _batchable(kernel: Kernel, stacked: tuple[bool, ...]) -> Kernel:
+def _batchable(kernel: Kernel, network: Network, stacked: tuple[bool, ...]) -> Kernel:
     """The kernel over arguments of which the `stacked` ones have a leading axis of samples."""
 
     @custom_vmap
     def call(*arguments: Array) -> Array:
         if any(stacked):
-            return _run_stack(kernel, stacked, arguments)
-        return _as_one_routine(kernel)(*(array[..., None] for array in arguments))[..., 0]
+            return _run_stack(kernel, network, stacked, arguments)
+        routine = _as_one_routine(partial(kernel, network, network.tiled_plan))
+        return routine(*(array[..., None] for array in arguments))[..., 0]
 
     @call.def_vmap
     def merge_axes(outer: int, mapped: list[bool], *arguments: Array) -> tuple[Array, bool]:
@@ -43,15 +46,25 @@ def _batchable(kernel: Kernel, stacked: tuple[bool, ...]) -> Kernel:
                     array = array[:, None]
                 array = jnp.broadcast_to(array, (outer, *inner, *sample)).reshape(-1, *sample)
             merged.append(array)
-        results = _batchable(kernel, tuple(m or s for _, m, s in flags))(*merged)
+        results = _batchable(kernel, network, tuple(m or s for _, m, s in flags))(*merged)
         return results.reshape(outer, *inner, *results.shape[1:]), True
 
     return call
 
 
-def _run_stack(kernel: Kernel, stacked: tuple[bool, ...], arguments: tuple[Array, ...]) -> Array:
+def _layout(kernel: Kernel, network: Network, samples: int) -> tuple[Plan, int]:
+    """The fastest plan for this many samples, and how many of them to solve side by side."""
+    tiles = network.tiled_plan.row_starts[-1]
+    if kernel is kernels.resistance and samples >= 48 and tiles < 1500:
+        return network.scalar_plan, 64  # a small factor loses most to the tiles' padding
+    if samples > 1 and tiles < 8000:
+        return network.tiled_plan, 4
+    return network.tiled_plan, 1  # several large factors would fall out of the cache
+
+
+def _run_stack(kernel: Kernel, network: Network, stacked: tuple[bool, ...], arguments: tuple[Array, ...]) -> Array:
     count = len(arguments[stacked.index(True)])
-    lanes = 1 if count == 1 else LANES
+    plan, lanes = _layout(kernel, network, count)
 
     def to_lanes(array: Array) -> Array:
         padded = jnp.pad(array, [(0, -count % lanes)] + [(0, 0)] * (array.ndim - 1))
@@ -60,7 +73,7 @@ def _run_stack(kernel: Kernel, stacked: tuple[bool, ...], arguments: tuple[Array
     def over_groups(groups: list[Array], shared: list[Array]) -> Array:
         def one_group(group: list[Array]) -> Array:
             own, common = iter(group), iter(shared)
-            return kernel(*(next(own if is_stacked else common) for is_stacked in stacked))
+            return kernel(network, plan, *(next(own if is_stacked else common) for is_stacked in stacked))
 
         return lax.map(one_group, groups)
 

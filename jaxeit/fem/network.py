@@ -1,11 +1,12 @@
 """A finite-element system, seen as a network of resistors."""
 
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
 from jaxeit.arrays import Fixed, Indices
-from jaxeit.fem.plan import make_plan
+from jaxeit.fem.plan import Plan, make_plan
 
 
 def corner_pairs(corners: int) -> Indices:
@@ -33,4 +34,10 @@ class Network(Fixed):
         #: (M, 2) distinct node pairs; and (C, links), the pair that each link joins.
         self.edges = np.stack(np.divmod(distinct, self.size), axis=1)
         self.edge_of_link = edge_of_link.reshape(keys.shape)
-        self.plan = make_plan(self.edges, self.size, terminals)
+        # Four doubles fill a vector; larger tiles lose more to padding than they gain.
+        self.tiled_plan = make_plan(self.edges, self.size, terminals, tile=4, unroll=2)
+
+    @cached_property
+    def scalar_plan(self) -> Plan:
+        """A plan without tiles, and so without padding."""
+        return make_plan(self.edges, self.size, self.terminals, tile=1, unroll=4)

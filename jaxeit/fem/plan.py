@@ -13,22 +13,20 @@ import numpy as np
 from jaxeit.arrays import Indices, count_within
 from jaxeit.fem.ordering import filled_rows, tile_positions
 
-TILE = 4  # one 256-bit vector of doubles; larger tiles lose more to padding than they gain
-UNROLL = 2  # products per loop step
-
 
 @dataclass(frozen=True)
 class Sums:
     """Sums of products of tiles. Sum `i` takes the steps from `starts[i]` to `starts[i + 1]`."""
 
     starts: Indices
-    operands: Indices  # (steps, UNROLL, 2) left and right indices, padded with the zero tile
+    operands: Indices  # (steps, unroll, 2) left and right indices, padded with the zero tile
 
 
 @dataclass(frozen=True)
 class Plan:
     """All that the kernels need to know. A slot is an index into the flattened tiles."""
 
+    tile: int  # rows and columns in a tile
     pivots: int  # tile rows that are eliminated; the ports' rows follow them
     row_starts: Indices  # (tile rows + 1,) first stored tile of each row
     updates: Sums  # for each tile (i, j): the tiles (k, i) and (k, j) above it
@@ -40,19 +38,19 @@ class Plan:
     port_slots: Indices  # (terminals, terminals) where minus the resistance matrix is left
 
 
-def make_plan(edges: Indices, nodes: int, terminals: int) -> Plan:
-    """Plan the factorisation for (M, 2) edges. The terminals are the last nodes."""
-    free_positions = tile_positions(edges, nodes, nodes - terminals, TILE)
-    free_tiles, port_tiles = int(free_positions.max()) // TILE + 1, -(-terminals // TILE)
+def make_plan(edges: Indices, nodes: int, terminals: int, *, tile: int, unroll: int) -> Plan:
+    """Plan the factorisation for (M, 2) edges, with `unroll` products in each step of a sum."""
+    free_positions = tile_positions(edges, nodes, nodes - terminals, tile)
+    free_tiles, port_tiles = int(free_positions.max()) // tile + 1, -(-terminals // tile)
     pivots, size = free_tiles + port_tiles, free_tiles + 2 * port_tiles
-    terminal_rows = free_tiles * TILE + np.arange(terminals)
-    port_rows = pivots * TILE + np.arange(terminals)
+    terminal_rows = free_tiles * tile + np.arange(terminals)
+    port_rows = pivots * tile + np.arange(terminals)
     positions = np.r_[free_positions, terminal_rows]
     port_pairs = np.stack(np.meshgrid(port_rows, port_rows), axis=-1)
     border = np.c_[terminal_rows, port_rows][:-1]
 
     pairs = positions[edges]
-    pattern = np.concatenate([pairs, border, port_pairs.reshape(-1, 2)]) // TILE
+    pattern = np.concatenate([pairs, border, port_pairs.reshape(-1, 2)]) // tile
     rows = [np.array([row, *sorted(rest)]) for row, rest in enumerate(filled_rows(pattern, size))]
     columns = np.concatenate(rows)
     row_starts = np.r_[0, np.cumsum([len(row) for row in rows])]
@@ -60,9 +58,9 @@ def make_plan(edges: Indices, nodes: int, terminals: int) -> Plan:
     keys, zero = row_of * size + columns, len(columns)
 
     def slots(entries: Indices) -> Indices:
-        row, down = np.divmod(entries.min(axis=-1), TILE)
-        column, across = np.divmod(entries.max(axis=-1), TILE)
-        return (np.searchsorted(keys, row * size + column) * TILE + down) * TILE + across
+        row, down = np.divmod(entries.min(axis=-1), tile)
+        column, across = np.divmod(entries.max(axis=-1), tile)
+        return (np.searchsorted(keys, row * size + column) * tile + down) * tile + across
 
     # Each off-diagonal tile meets itself and those to its right.
     off = np.flatnonzero((columns != row_of) & (row_of < pivots))
@@ -74,27 +72,28 @@ def make_plan(edges: Indices, nodes: int, terminals: int) -> Plan:
     grounded = edges == nodes - 1
     discarded = np.c_[grounded.any(axis=1), grounded] | (edges[:, :1] == edges[:, 1:])
     edge_slots = np.c_[slots(pairs), slots(pairs[:, [0, 0]]), slots(pairs[:, [1, 1]])]
-    unused = np.setdiff1d(np.arange(pivots * TILE), pairs[~discarded[:, 1:]])
+    unused = np.setdiff1d(np.arange(pivots * tile), pairs[~discarded[:, 1:]])
     return Plan(
+        tile=tile,
         pivots=pivots,
         row_starts=row_starts,
-        updates=_sums(targets, left, right, len(columns), (zero, zero)),
-        forward=_sums(columns[off], off, row_of[off], size, (zero, 0)),
-        backward=_sums(row_of[off], off, columns[off], size, (zero, 0)),
+        updates=_sums(targets, left, right, len(columns), (zero, zero), unroll),
+        forward=_sums(columns[off], off, row_of[off], size, (zero, 0), unroll),
+        backward=_sums(row_of[off], off, columns[off], size, (zero, 0), unroll),
         positions=positions,
-        edge_slots=np.where(discarded, (zero + 1) * TILE**2, edge_slots),
+        edge_slots=np.where(discarded, (zero + 1) * tile**2, edge_slots),
         unit_slots=slots(np.concatenate([np.c_[unused, unused], border])),
         port_slots=slots(port_pairs),
     )
 
 
 def _sums(
-    targets: Indices, left: Indices, right: Indices, count: int, padding: tuple[int, int]
+    targets: Indices, left: Indices, right: Indices, count: int, padding: tuple[int, int], unroll: int
 ) -> Sums:
     terms = np.bincount(targets, minlength=count)
-    starts = np.r_[0, np.cumsum(-(-terms // UNROLL))]
-    table = np.tile(np.array(padding, np.uint32), (starts[-1] * UNROLL, 1))
-    places = np.repeat(starts[:-1] * UNROLL, terms) + count_within(terms)
+    starts = np.r_[0, np.cumsum(-(-terms // unroll))]
+    table = np.tile(np.array(padding, np.uint32), (starts[-1] * unroll, 1))
+    places = np.repeat(starts[:-1] * unroll, terms) + count_within(terms)
     order = np.argsort(targets, kind="stable")
     table[places, 0], table[places, 1] = left[order], right[order]
-    return Sums(starts, table.reshape(-1, UNROLL, 2))
+    return Sums(starts, table.reshape(-1, unroll, 2))

@@ -22,13 +22,13 @@ from jaxeit.fem.network import Network
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def resistance(network: Network, coefficients: Array, weights: Array) -> Array:
     """(terminals, terminals) ohms: the last rows of `fields`, at less cost."""
-    return lanes.run(partial(kernels.resistance, network), coefficients, weights)
+    return lanes.run(kernels.resistance, network, coefficients, weights)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def fields(network: Network, coefficients: Array, weights: Array) -> Array:
     """(nodes, terminals) volts, for one ampere from each terminal to the ground."""
-    return lanes.run(partial(kernels.fields, network), coefficients, weights)
+    return lanes.run(kernels.fields, network, coefficients, weights)
 
 
 @partial(resistance.defjvp, symbolic_zeros=True)
@@ -52,7 +52,7 @@ def _fields_jvp(network: Network, primals: Any, tangents: Any) -> tuple[Array, A
     d_fields = lax.custom_linear_solve(
         lambda u: _currents(network, conductances, u.at[-1].set(0)).at[-1].set(u[-1]),
         -_currents(network, change, unit_fields).at[-1].set(0),
-        lambda _, currents: lanes.run(partial(kernels.potentials, network), *constants, currents),
+        lambda _, currents: lanes.run(kernels.potentials, network, *constants, currents),
         symmetric=True,
     )
     return unit_fields, d_fields
@@ -83,7 +83,7 @@ def _energy(network: Network, coefficients: Array, potentials: Array, weights: A
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _element_powers(network: Network, mixing: Array, potentials: Array, weights: Array) -> Array:
     """The transpose of `_energy` in its coefficients: the hot part of a gradient."""
-    return lanes.run(partial(kernels.element_powers, network), potentials, weights, mixing)
+    return lanes.run(kernels.element_powers, network, potentials, weights, mixing)
 
 
 @_element_powers.defjvp

@@ -24,10 +24,16 @@ def locate(mesh: Mesh, points: Any) -> Indices:
     point = np.fromiter(chain.from_iterable(near), int)
     offsets, inside = points[point] - centres[cell], np.ones(len(cell), bool)
     for gradient in barycentric_gradients(corners)[0]:
-        inside &= (gradient[cell] * offsets).sum(axis=1) > -1 / corners.shape[1] - 1e-9
+        inside &= (np.stack(gradient, axis=1)[cell] * offsets).sum(axis=1) > -1 / corners.shape[1] - 1e-9
     found = np.full(len(points), -1)
     found[point[inside]] = cell[inside]
     return found
+
+
+def bounding_square(mesh: Mesh) -> tuple[float, float, float, float]:
+    """(left, right, bottom, top) in metres: what an image of the mesh covers."""
+    (x, y), half = mesh.bounds.mean(axis=0)[:2].tolist(), mesh.radius
+    return x - half, x + half, y - half, y + half
 
 
 def _with_last_axes(values: Any, shape: tuple[int, ...], name: str) -> Numbers:
@@ -54,7 +60,7 @@ class Pixels:
         if not 2 <= size <= MAX_PIXELS:
             raise ValueError(f"An image has 2 to {MAX_PIXELS} pixels a side, not {size}.")
         middle, half = mesh.bounds.mean(axis=0), mesh.radius
-        self.extent = (middle[0] - half, middle[0] + half, middle[1] - half, middle[1] + half)
+        self.extent = bounding_square(mesh)
         steps = half * ((2 * np.arange(size) + 1) / size - 1)
         self.points = np.stack(np.meshgrid(middle[0] + steps, middle[1] - steps), axis=-1)
         points = self.points.reshape(-1, 2)

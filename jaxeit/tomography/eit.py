@@ -22,7 +22,7 @@ from jaxeit.arrays import (
 )
 from jaxeit.fem import solve
 from jaxeit.fem.elements import contact_weights, stiffness_weights
-from jaxeit.fem.network import Network, corner_pairs
+from jaxeit.fem.network import Network
 from jaxeit.mesh.core import Body, Mesh, checked_electrodes
 from jaxeit.mesh.simplices import barycentric_gradients, is_flat, signed_volumes
 from jaxeit.tomography.protocol import Protocol, is_balanced
@@ -46,6 +46,7 @@ class EIT(eqx.Module):
     protocol: Protocol
     contact_impedance: Numbers
     depth: float = eqx.field(static=True)
+    unit: str = eqx.field(static=True)  # of conductivity: S/m, or S in 2D without a depth
     _contacts: Fixed = eqx.field(static=True)  # (F, d + 1) each facet's nodes, and its electrode
     _network: Network = eqx.field(static=True)
 
@@ -67,6 +68,7 @@ class EIT(eqx.Module):
             raise ValueError("Only a 2D model takes a depth.")
         self.mesh, self.protocol = mesh, protocol
         self.depth = 1.0 if depth is None else float(depth)
+        self.unit = "S" if mesh.dimension == 2 and depth is None else "S/m"
         require_positive(depth=self.depth)
         self.contact_impedance = as_parameter(
             _one_each(contact_impedance, len(patches), "contact_impedance", "electrode"), "contacts"
@@ -83,11 +85,11 @@ class EIT(eqx.Module):
 
         The result has the precision of the conductivity.
         """
-        return _voltages(self, self._checked(conductivity))
+        return _voltages(self, _checked(self, conductivity))
 
     def solve(self, conductivity: Any) -> "Solution":
         """One solve that gives the voltages, the potentials inside and the Jacobians."""
-        return Solution(self, *_solve(self, self._checked(conductivity)))
+        return Solution(self, *_solve(self, _checked(self, conductivity)))
 
     def jacobian(self, conductivity: Any) -> Array:
         """(n, E) derivatives of the voltages by each cell's conductivity, in V/(S/m)."""
@@ -124,14 +126,12 @@ class EIT(eqx.Module):
         """The mesh and the electrodes."""
         return Body(self.mesh, self.electrodes)
 
-    def _checked(self, conductivity: Any) -> Numbers:
-        return _one_each(conductivity, len(self.mesh.cells), "conductivity", "cell")
-
     def _geometry(self) -> tuple[Array, Array]:
         """The corners of the cells and of the contacts."""
         # XLA would fold these at compile time when the model is a constant, which takes seconds.
         nodes = lax.optimization_barrier(jnp.asarray(self.mesh.nodes))
-        return nodes[self.mesh.cells], nodes[self._contacts.values[:, :-1]]
+        cells, facets = self.mesh.cells, self._contacts.values[:, :-1]
+        return _rows(nodes, cells), _rows(nodes, facets)
 
     def _contact_weights(self, corners: Array) -> Array:
         """(F, links). A point electrode is a facet of unit area whose corners coincide."""
@@ -212,7 +212,7 @@ class Solution(eqx.Module):
         corners = model.mesh.cells.T
         rises = [self.fields[corner] - self.fields[corners[0]] for corner in corners[1:]]
         gradients = [
-            sum(hat[:, axis, None] * rise for hat, rise in zip(hats[1:], rises, strict=True))
+            sum(hat[axis][:, None] * rise for hat, rise in zip(hats[1:], rises, strict=True))
             for axis in range(model.mesh.dimension)
         ]
         return self._products(gradients, [-model.depth * abs(volumes)] * len(gradients))
@@ -261,6 +261,16 @@ def _wire(cells: Fixed, contacts: Fixed, nodes: int) -> Network:
     """Each electrode is one more node, and each of its facets one more element."""
     facets, owners = contacts.values[:, :-1], contacts.values[:, -1]
     return Network(np.r_[cells.values, np.c_[facets, nodes + owners]], int(owners.max()) + 1)
+
+
+def _rows(array: Array, indices: Indices) -> Array:
+    """`array[indices]`, without the tests for negative and large indices."""
+    return array.at[indices.astype(np.uint32)].get(mode="promise_in_bounds")
+
+
+def _checked(model: EIT, conductivity: Any) -> Numbers:
+    # Not a method: binding one to a module takes as long as a small solve.
+    return _one_each(conductivity, len(model.mesh.cells), "conductivity", "cell")
 
 
 def _one_each(values: Any, count: int, name: str, owner: str) -> Numbers:

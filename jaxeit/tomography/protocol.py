@@ -94,6 +94,11 @@ class Protocol(eqx.Module):
         """L."""
         return len(self.currents)
 
+    @property
+    def independent(self) -> int:
+        """An upper bound on the number of independent voltages, which reciprocity sets."""
+        return min(len(self), self.electrodes * (self.electrodes - 1) // 2)
+
     @classmethod
     def from_pairs(
         cls,

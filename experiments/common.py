@@ -1,0 +1,40 @@
+"""The command line and the output that all experiments share."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from jaxeit.io.files import writing
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    """With `--out` and `--data`."""
+    result = argparse.ArgumentParser(description=description)
+    result.add_argument("--out", type=Path, default=Path("experiments/results"))
+    result.add_argument("--data", type=Path, default=Path("../shared/data/eit"), help="public data")
+    return result
+
+
+def arguments(description: str | None) -> argparse.Namespace:
+    """As `parser`, with `--quick`."""
+    result = parser(description)
+    result.add_argument("--quick", action="store_true", help="a small run, to check that it works")
+    return result.parse_args()
+
+
+def save(folder: Path, name: str, results: dict[str, Any]) -> None:
+    """Write NAME.json, with a line for each row of each table, and print it."""
+
+    def block(table: Any) -> str:
+        if isinstance(table, dict):
+            rows = [f"{json.dumps(key)}: {json.dumps(row)}" for key, row in table.items()]
+            return "{\n  " + ",\n  ".join(rows) + "\n }"
+        if isinstance(table, list):
+            return "[\n  " + ",\n  ".join(map(json.dumps, table)) + "\n ]"
+        return json.dumps(table)
+
+    text = "{\n" + ",\n".join(f" {json.dumps(k)}: {block(v)}" for k, v in results.items()) + "\n}\n"
+    with writing(folder / f"{name}.json") as (draft,):
+        draft.write_text(text)
+    print(text, end="")

@@ -1,0 +1,100 @@
+"""From files of measurements to files of images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from jaxeit import plot
+from jaxeit.arrays import Floats
+from jaxeit.io.files import PathLike, writing
+from jaxeit.io.frames import split_variable
+from jaxeit.io.meshes import write_vtk
+from jaxeit.io.tanks import read_tank
+from jaxeit.reconstruct.result import Reconstruction
+from jaxeit.tomography.eit import EIT
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """A model, with its `frames` (frames, n) and `reference` in volts, and a name for each frame."""
+
+    model: EIT
+    frames: Floats
+    names: list[str]
+    reference: Floats | None
+
+
+def load(
+    data: Sequence[PathLike], reference: PathLike | None = None, rig: PathLike | None = None
+) -> Measurements:
+    """Read KIT4 or KTC2023 files; or, with a rig file, CSV, NPY or MAT frames."""
+    sources = [*data, *([] if reference is None else [reference])]
+    if rig is None:
+        model, stacks = _load_tank(sources)
+    else:
+        from jaxeit.io.rigs import read_rig
+
+        described = read_rig(rig)
+        model, stacks = described.model, [described.read(source) for source in sources]
+    baseline = None if reference is None else stacks.pop()
+    names = [
+        Path(source).name + (f" #{number + 1}" if len(stack) > 1 else "")
+        for source, stack in zip(data, stacks, strict=True)
+        for number in range(len(stack))
+    ]
+    return Measurements(model, np.concatenate(stacks), names, baseline)
+
+
+def _load_tank(sources: Sequence[PathLike]) -> tuple[EIT, list[Floats]]:
+    for source in sources:
+        path, variable = split_variable(source)
+        if path.is_file() and (variable or path.suffix.lower() != ".mat"):
+            raise ValueError(
+                f"{source}: Only KIT4 and KTC2023 MAT files describe their own rig. For other "
+                "data, pass a rig file with --rig."
+            )
+    first, *_ = frames = [read_tank(source) for source in sources]
+    for source, frame in zip(sources, frames, strict=True):
+        if frame.tank != first.tank:
+            raise ValueError(f"{source} is from {frame.tank.name}, but {sources[0]} is from {first.tank.name}.")
+        for name in ("currents", "probes"):
+            ours, theirs = getattr(frame.protocol, name), getattr(first.protocol, name)
+            if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-6, atol=0):
+                raise ValueError(f"{source} and {sources[0]} were measured with different {name}.")
+    return first.model(), [frame.voltages[None] for frame in frames]
+
+
+def output_paths(out: PathLike, vtk: bool) -> list[Path]:
+    """The arrays, the figure and, if asked for, the VTK file."""
+    out = Path(out)
+    if out.suffix.lower() != ".npz":
+        raise ValueError(f"{out}: The output's name must end in .npz.")
+    return [out, out.with_suffix(".png"), *[out.with_suffix(".vtu")] * vtk]
+
+
+def save(result: Reconstruction, names: Sequence[str], paths: Sequence[Path], size: int = 64) -> None:
+    """Write the files that `output_paths` names: all of them, or none."""
+    with writing(*paths) as (arrays, picture, *volume):
+        with arrays.open("wb") as file:
+            np.savez(
+                file,
+                format_version=FORMAT_VERSION,
+                image=result.image(size),
+                unit=result.unit,
+                absolute=result.absolute,
+                extent_m=result.pixels(size).extent,
+                names=np.array(names),
+                background=result.background,
+                contact_impedance_ohm_m2=result.contact_impedance,
+                misfit=result.misfit,
+                electrode_centres_m=result.body.electrode_centres,
+            )
+        plot.sheet(result, names).savefig(picture, dpi=110)
+        unit = result.unit.replace("/", " per ")
+        labels = (f"{number} {name} in {unit}" for number, name in enumerate(names, 1))
+        for path in volume:
+            write_vtk(path, result.body.mesh, dict(zip(labels, result.values, strict=True)))

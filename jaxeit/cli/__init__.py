@@ -1,0 +1,53 @@
+"""The `jaxeit` command: parse, call the library, print."""
+
+import sys
+from importlib.metadata import version as installed_version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxeit.cli.reconstruct import reconstruct
+from jaxeit.io.files import writing
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(reconstruct)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(installed_version("jaxeit"))
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Fast, differentiable electrical impedance tomography."""
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path(),
+) -> None:
+    """Simulate a tank and image it: writes jaxeit-demo.png and jaxeit-demo.txt."""
+    from jaxeit.apps.demo import demo as run_demo
+
+    paths = out / "jaxeit-demo.png", out / "jaxeit-demo.txt"
+    with writing(*paths) as (picture, text):
+        figure, report = run_demo()
+        figure.savefig(picture, dpi=110)
+        text.write_text(report)
+    print(f"{report}Wrote {paths[0]} and {paths[1]}")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. Bad input ends it with one line and the status 1."""
+    try:
+        app(arguments, prog_name="jaxeit")
+    except (ValueError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(1) from None

@@ -1,0 +1,108 @@
+"""A table of numbers from a text file, as spreadsheets and loggers save it."""
+
+import csv
+import re
+from pathlib import Path
+
+import numpy as np
+
+from jaxeit.arrays import Floats
+
+DELIMITERS = "\t;|, "
+MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none"}
+LABEL_COLUMN = re.compile(r"(?i)\W*(t|time\w*|date\w*|frame|index|sample|channel|id)([\W_]+\D*)?")
+csv.field_size_limit(2**30)  # a wrong guess at the delimiter makes a whole line one field
+
+
+def read_table(path: Path, widths: set[int]) -> Floats:
+    """(rows, columns) numbers, with NaN where missing.
+
+    Titles, headers, comments and empty rows are passed over, and so are columns of labels, times
+    or row numbers. Empty columns at the sides are dropped until the width is one of `widths`.
+    """
+    lines = enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1)
+    numbered = [(n, line) for n, line in lines if not re.match(r'[\s,;|"]*$|\s*(#(?!N/A)|%)', line)]
+    sample = [line for _, line in numbered[-5:]]
+    delimiter = max(DELIMITERS, key=lambda each: _score(sample, each))
+    rows = [(number, _cells(line, delimiter)) for number, line in numbered]
+
+    start = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells, rows[-1][1])), None)
+    if start is None:
+        raise ValueError("The file has no rows of numbers.")
+    header, rows = rows[start - 1][1] if start else [], rows[start:]
+    width = len(rows[0][1])
+    for number, cells in rows:
+        if len(cells) != width:
+            raise ValueError(
+                f"Line {number} has {len(cells)} values, but line {rows[0][0]} has {width}. "
+                "The file may be truncated."
+            )
+    _require_one_decimal_mark(rows)
+
+    names = header if len(header) == width else [""] * width
+    columns = []
+    for name, cells in zip(names, zip(*(cells for _, cells in rows), strict=True), strict=True):
+        values = [_number(cell) for cell in cells]
+        at_side = not columns or name
+        if LABEL_COLUMN.fullmatch(name) or (at_side and _is_label(cells, values)):
+            continue
+        if None in values:
+            bad = values.index(None)
+            raise ValueError(f"Line {rows[bad][0]} has {cells[bad]!r}, which is not a number.")
+        columns.append(np.array(values))
+    for side in (-1, 0):
+        while len(columns) > 1 and len(columns) not in widths and np.isnan(columns[side]).all():
+            columns.pop(side)
+    if not columns:
+        raise ValueError("The file has no columns of voltages.")
+    return np.stack(columns, axis=1)
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    line = line.strip() if delimiter == " " else line
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return np.nan if cell.lower() in MISSING else None
+
+
+def _score(lines: list[str], delimiter: str) -> int:
+    """How many characters fall into cells that are numbers. A decimal comma counts."""
+    cells = (cell for line in lines for cell in _cells(line, delimiter))
+    return sum(len(cell) for cell in cells if _number(cell) is not None)
+
+
+def _is_count(values: list[float | None]) -> bool:
+    return len(values) > 2 and any(values == list(range(s, s + len(values))) for s in (0, 1))
+
+
+def _is_label(cells: tuple[str, ...], values: list[float | None]) -> bool:
+    return all(value is None for value in values) or _is_count(values)
+
+
+def _is_data(cells: list[str], last_row: list[str]) -> bool:
+    """Whether a row has at least half as many numbers as the last, and they are no column numbers."""
+    values, last = (
+        [v for v in map(_number, filter(None, row)) if v is not None] for row in (cells, last_row)
+    )
+    texts = sum(map(bool, cells)) - len(values)
+    is_title = len(values) < len(last) / 2 and (texts > 0 or len(values) < 2)
+    return bool(values) and not is_title and not _is_count(list(values))
+
+
+def _require_one_decimal_mark(rows: list[tuple[int, list[str]]]) -> None:
+    marked = {
+        mark: next(
+            ((n, c) for n, cells in rows for c in cells if mark in c and _number(c) is not None), None
+        )
+        for mark in ",."
+    }
+    if marked[","] and marked["."]:
+        raise ValueError(
+            "Line {} has {!r} and line {} has {!r}: ".format(*marked[","], *marked["."])
+            + "use one decimal mark, and no thousands separator."
+        )

@@ -1,0 +1,76 @@
+"""The public tank data sets KIT4 and KTC2023: their files, and the rigs that made them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxeit.arrays import Floats, as_numbers
+from jaxeit.io.files import PathLike, load_mat, reading
+from jaxeit.mesh.planar import disc
+from jaxeit.tomography.eit import EIT
+from jaxeit.tomography.protocol import Protocol
+
+
+@dataclass(frozen=True)
+class Tank:
+    """A round tank with evenly spaced electrodes, the first on top. Lengths are in metres."""
+
+    name: str
+    electrodes: int
+    radius: float
+    width: float
+    clockwise: bool
+    depth: float | None
+    contact_impedance: float  # only where the fit to the reference starts
+
+
+# Hauptmann et al., doi:10.5281/zenodo.1203914; Räsänen et al., doi:10.5281/zenodo.10986692.
+KIT4 = Tank("KIT4", 16, 0.14, 0.025, clockwise=True, depth=0.07, contact_impedance=1e-3)
+KTC2023 = Tank("KTC2023", 32, 0.115, 0.115 * np.pi / 32, False, depth=None, contact_impedance=0.1)
+
+# The names of the currents in mA, the probes and the voltages in V.
+LAYOUTS = {
+    ("CurrentPattern", "MeasPattern", "Uel"): KIT4,
+    ("Inj", "Mpat", "Uel"): KTC2023,
+    ("Injref", "Mpat", "Uelref"): KTC2023,
+}
+
+
+@dataclass(frozen=True)
+class TankFrame:
+    """One measured frame: `voltages` (n,) in volts, NaN where missing, in the protocol's order."""
+
+    tank: Tank
+    protocol: Protocol
+    voltages: Floats
+
+    def model(self, **mesh_options: Any) -> EIT:
+        """The tank's forward model. The options are those of `disc`, such as `size`."""
+        tank = self.tank
+        body = disc(tank.electrodes, tank.radius, width=tank.width, clockwise=tank.clockwise, **mesh_options)
+        return EIT(*body, self.protocol, tank.contact_impedance, depth=tank.depth)
+
+
+def read_tank(path: PathLike) -> TankFrame:
+    """A KIT4 or KTC2023 MAT file, recognised by its variables."""
+    with reading(path) as path:
+        variables = load_mat(path)
+        names = next((names for names in LAYOUTS if set(names) <= set(variables)), None)
+        if names is None:
+            raise ValueError(
+                f"This is not a whole KIT4 or KTC2023 file: it holds {sorted(variables)}. For "
+                "another device, describe it in a rig file and pass that with --rig."
+            )
+        tank = LAYOUTS[names]
+        currents, probes, voltages = (as_numbers(variables[name], name) for name in names)
+        if len(currents) != tank.electrodes:
+            raise ValueError(f"{tank.name} has {tank.electrodes} electrodes, not {len(currents)}.")
+        protocol = Protocol(1e-3 * currents, probes)
+        table, count = (probes.shape[1], currents.shape[1]), len(protocol)
+        if voltages.shape not in (table, (count, 1), (1, count)):
+            raise ValueError(
+                f"{names[2]} has the shape {voltages.shape}, but {table[1]} injections with "
+                f"{table[0]} probes make {count} values."
+            )
+        return TankFrame(tank, protocol, voltages.T.ravel())

@@ -1,0 +1,131 @@
+"""Images and meshes, with units, a colour bar and electrodes numbered from 1."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from jaxeit.arrays import Floats
+from jaxeit.mesh.core import Body
+from jaxeit.mesh.maps import bounding_square
+from jaxeit.reconstruct.result import Reconstruction
+
+PIXELS = 192
+MAX_PANELS = 30
+
+
+def image(
+    values: Any,
+    body: Body,
+    ax: Axes | None = None,
+    *,
+    label: str | None = "Conductivity (S/m)",
+    signed: bool = False,
+    limits: tuple[float, float] | None = None,
+) -> Axes:
+    """Draw a square image over the body's bounding square, as `Pixels` makes it.
+
+    Args:
+        label: of the colour bar; None leaves the bar out.
+        signed: whether zero is white, with blue below and red above.
+    """
+    ax = _axes(ax)
+    low, high = limits or _limits(np.asarray(values), signed)
+    extent = bounding_square(body.mesh)
+    drawn = ax.imshow(values, "RdBu_r" if signed else "viridis", vmin=low, vmax=high, extent=extent)
+    _frame(ax, body)
+    if label is not None:
+        ax.figure.colorbar(drawn, ax=ax, label=label, shrink=0.8)
+    return ax
+
+
+def mesh(
+    body: Body, values: Any = None, ax: Axes | None = None, *, label: str = "Conductivity (S/m)"
+) -> Axes:
+    """Draw a 2D body's cells, coloured by (E,) `values` if given."""
+    if body.mesh.dimension != 2:
+        raise ValueError("Only a 2D mesh can be drawn. In 3D draw a slice, or use `write_vtk`.")
+    ax, (x, y) = _axes(ax), np.asarray(body.mesh.nodes).T
+    if values is not None:
+        drawn = ax.tripcolor(x, y, body.mesh.cells, facecolors=np.asarray(values))
+        ax.figure.colorbar(drawn, ax=ax, label=label, shrink=0.8)
+    ax.triplot(x, y, body.mesh.cells, color="0.4", linewidth=0.2)
+    _frame(ax, body)
+    return ax
+
+
+def reconstruction(result: Reconstruction, frame: int = 0, ax: Axes | None = None) -> Axes:
+    """Draw one frame of a reconstruction; in 3D, the slice at the electrodes' mean height."""
+    (picture,), label = _pictures(result, [frame])
+    return image(picture, result.body, ax, label=label, signed=not result.absolute)
+
+
+def sheet(result: Reconstruction, titles: Sequence[str] | None = None) -> Figure:
+    """A new figure of all frames on one colour scale; of more than 30, an evenly spaced choice."""
+    count = len(np.atleast_2d(result.values))
+    frames = np.linspace(0, count - 1, min(count, MAX_PANELS)).round().astype(int).tolist()
+    pictures, label = _pictures(result, frames)
+    columns = int(np.ceil(np.sqrt(len(frames))))
+    rows = -(-len(frames) // columns)
+    # Margins in inches, set by hand: a layout engine would take longer than the reconstruction.
+    side, left, right, bottom, top = 4.2 if count == 1 else 3.2, 0.8, 1.3, 0.6, 0.4
+    width, height = left + columns * side + right, bottom + rows * (side + top)
+    figure, limits = Figure((width, height)), _limits(pictures, not result.absolute)
+    for place, (frame, picture) in enumerate(zip(frames, pictures, strict=True)):
+        row, column = divmod(place, columns)
+        x, y = left + column * side, bottom + (rows - 1 - row) * (side + top)
+        ax = figure.add_axes((x / width, y / height, 0.97 * side / width, 0.97 * side / height))
+        image(picture, result.body, ax, label=None, signed=not result.absolute, limits=limits)
+        title = titles[frame] if titles else f"Frame {frame + 1}"
+        ax.set_title(title if len(title) < 36 else f"...{title[-33:]}", parse_math=False, fontsize=10)
+        ax.xaxis.set_visible(place + columns >= len(frames))
+        ax.yaxis.set_visible(column == 0)
+    bar = figure.add_axes((1 - (right - 0.1) / width, bottom / height, 0.18 / width, 0.97 * side / height))
+    figure.colorbar(ax.images[0], cax=bar, label=label)
+    return figure
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.gca()
+
+
+def _limits(pictures: Floats, signed: bool) -> tuple[float, float]:
+    reach = np.nanmax(abs(pictures)) or 1.0
+    return (-reach, reach) if signed else (np.nanmin(pictures), np.nanmax(pictures))
+
+
+def _pictures(result: Reconstruction, frames: list[int]) -> tuple[Floats, str]:
+    """The frames as images in a unit that keeps the numbers short, and the label that names it."""
+    pictures = result.pixels(PIXELS).to_image(np.atleast_2d(result.values)[frames])
+    reach = np.nanmax(abs(pictures)) or 1.0
+    prefix, factor = ("", 1.0) if reach >= 0.1 else ("m", 1e3) if reach >= 1e-4 else ("µ", 1e6)
+    quantity = "sheet conductance" if result.unit == "S" else "conductivity"
+    name = quantity.capitalize() if result.absolute else f"Change in {quantity}"
+    return factor * pictures, f"{name} ({prefix}{result.unit})"
+
+
+def _frame(ax: Axes, body: Body) -> None:
+    """The outline, the electrodes seen from above, and the axes' units."""
+    nodes, radius = np.asarray(body.mesh.nodes)[:, :2], body.mesh.radius
+    middle = body.mesh.bounds.mean(axis=0)[:2]
+    if body.mesh.dimension == 2:
+        ax.add_collection(LineCollection(list(nodes[body.mesh.boundary]), colors="0.3", linewidths=0.6))
+    lines = [nodes[facet[[0, *range(len(facet))]]] for facets in body.electrodes for facet in facets]
+    ax.add_collection(LineCollection(lines, colors="black", linewidths=2.5, capstyle="projecting"))
+    placed = np.empty((0, 2))
+    for number, centre in enumerate(body.electrode_centres[:, :2] if body.electrodes else [], 1):
+        below = (np.linalg.norm(placed - centre, axis=1) < 0.02 * radius).sum()  # earlier rings
+        outward = (centre - middle) / max(np.linalg.norm(centre - middle), 1e-9 * radius)
+        x, y = centre + (0.09 + 0.12 * below) * radius * outward
+        ax.text(x, y, str(number), fontsize=7, ha="center", va="center")
+        placed = np.r_[placed, centre[None]]
+    x, y = middle[:, None] + [-1.28 * radius, 1.28 * radius]
+    ax.set(xlim=x, ylim=y, xlabel="x (m)", ylabel="y (m)", aspect="equal")
+    ax.locator_params(nbins=4)

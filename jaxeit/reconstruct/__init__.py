@@ -1,0 +1,35 @@
+"""Images from tomography data: methods, priors and image metrics."""
+
+from jaxeit.reconstruct import metrics
+from jaxeit.reconstruct.checks import ProtocolMismatch, check_protocol
+from jaxeit.reconstruct.gauss_newton import Fit, fit_background
+from jaxeit.reconstruct.imaging import DifferenceImager, absolute, difference
+from jaxeit.reconstruct.methods import ART, GREIT, GVSPM, TSVD, BackProjection, Landweber, Tikhonov
+from jaxeit.reconstruct.priors import NOSER, GaussianField, Identity, Laplacian, TotalVariation
+from jaxeit.reconstruct.problem import LinearProblem
+from jaxeit.reconstruct.result import Reconstruction
+
+__all__ = [
+    "ART",
+    "GREIT",
+    "GVSPM",
+    "NOSER",
+    "TSVD",
+    "BackProjection",
+    "DifferenceImager",
+    "Fit",
+    "GaussianField",
+    "Identity",
+    "Landweber",
+    "Laplacian",
+    "LinearProblem",
+    "ProtocolMismatch",
+    "Reconstruction",
+    "Tikhonov",
+    "TotalVariation",
+    "absolute",
+    "check_protocol",
+    "difference",
+    "fit_background",
+    "metrics",
+]

@@ -1,0 +1,120 @@
+"""Fit the nonlinear model to one frame, in the logarithms of conductivity and contact impedance."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxeit.arrays import Floats
+from jaxeit.reconstruct.checks import as_frames
+from jaxeit.reconstruct.noise import Nuisance, error_scales
+from jaxeit.reconstruct.priors import Prior
+from jaxeit.reconstruct.problem import LinearProblem
+from jaxeit.reconstruct.spectrum import Spectrum
+from jaxeit.tomography.eit import EIT, Solution
+
+MAX_STEPS = 20
+TOLERANCE = 0.01  # RMS change of the logarithms at which to stop
+# Prior deviations of the logarithms: the background, all contacts together, and each contact.
+BACKGROUND_SPREAD, COMMON_CONTACT_SPREAD, CONTACT_SPREAD = 10.0, 3.0, 0.5
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A body that explains a frame.
+
+    Attributes:
+        conductivity: (E,) in the model's unit.
+        solution: the fields there; its model has the fitted contact impedances.
+        misfit: the weighted RMS share of the voltages that is left unexplained.
+    """
+
+    conductivity: Floats
+    solution: Solution
+    misfit: float
+
+    @property
+    def background(self) -> float:
+        """The conductivity that half of the body's volume exceeds."""
+        volumes = self.solution.model.mesh.volumes
+        return float(np.quantile(self.conductivity, 0.5, weights=volumes, method="inverted_cdf"))
+
+    @property
+    def contact_impedance(self) -> Floats:
+        """(L,) in ohm m^2."""
+        return self.solution.model.contact_impedance
+
+
+def fit_background(model: EIT, voltages: Any, shape: Any = 1.0) -> Fit:
+    """The uniform conductivity and the contact impedances that best explain one frame (n,).
+
+    Contacts that the data say little about, as when driven electrodes are not read, stay near the
+    model's. With `shape`, (E,) relative conductivities, it is their common factor that is fitted.
+    """
+    (frame,) = as_frames(voltages, model, "frame")
+    conductivity, present = np.asarray(shape, float), ~np.isnan(frame)
+    for _ in range(2):  # voltages scale inversely with conductivity, but for the contacts
+        solution = model.solve(conductivity)
+        uniform, scales = np.asarray(solution.voltages)[present], error_scales(frame[present])
+        conductivity = conductivity * abs(uniform / scales).mean() / abs(frame[present] / scales).mean()
+    return gauss_newton(model, frame, conductivity * np.ones(len(model.mesh.cells)))
+
+
+def gauss_newton(
+    model: EIT, frame: Floats, start: Floats, prior: Prior | None = None, strength: float | None = None
+) -> Fit:
+    """Fit a common factor on `start` (E,), the contacts and, given a prior, every cell."""
+    present, count = ~np.isnan(frame), model.protocol.electrodes
+    scales = error_scales(frame[present])
+    data = frame[present] / scales
+    independent = min(model.protocol.independent, len(data))
+    # From the nuisance parameters, in prior deviations, to the logarithms of factor and contacts.
+    spread = np.diag([BACKGROUND_SPREAD, *[CONTACT_SPREAD] * count])
+    spread = np.c_[spread, COMMON_CONTACT_SPREAD * (np.arange(count + 1) > 0)]
+
+    def evaluate(cells: Floats, nuisance: Floats) -> tuple[Fit, Floats]:
+        factors = np.exp(spread @ nuisance)
+        conductivity = start * factors[0] * np.exp(cells)
+        contacts = np.asarray(model.contact_impedance) * factors[1:]
+        solution = model.replace(contact_impedance=contacts).solve(conductivity)
+        residual = data - np.asarray(solution.voltages)[present] / scales
+        return Fit(conductivity, solution, _rms(residual) / _rms(data)), residual
+
+    cells, nuisance = np.zeros(len(start)), np.zeros(spread.shape[1])
+    fit, residual = evaluate(cells, nuisance)
+    for _ in range(MAX_STEPS):
+        by_contact = np.asarray(fit.solution.contact_jacobian())[present] * fit.contact_impedance
+        by_contact /= scales[:, None]
+        # Raising all conductances by one factor lowers the voltages by it.
+        effects = np.c_[by_contact.sum(axis=1) - (data - residual), by_contact] @ spread
+        # Repeated measurements share their errors, so they count as the independent ones only.
+        noise = max(_rms(residual), 1e-9) * np.sqrt(len(data) / independent)
+        nuisances, target = Nuisance(effects / noise), residual + effects @ nuisance
+        new_cells, predicted = cells, np.zeros(len(data))
+        if prior is not None:
+            jacobian = np.asarray(fit.solution.jacobian())[present] * fit.conductivity
+            jacobian /= scales[:, None]
+            target += jacobian @ cells
+            problem = LinearProblem(nuisances.whiten(jacobian), model.mesh, independent)
+            new_cells = Spectrum(problem, prior, cells).tikhonov(nuisances.whiten(target)[None], strength)[0]
+            target -= jacobian @ new_cells
+            predicted = jacobian @ (new_cells - cells)
+        cell_step, nuisance_step = new_cells - cells, nuisances.estimate(target / noise) - nuisance
+        predicted += effects @ nuisance_step
+
+        # Go as far as the linearisation holds.
+        length = 1 / max(1, abs(cell_step).max() / 2, abs(spread @ nuisance_step).max())
+        while True:
+            trial, left = evaluate(cells + length * cell_step, nuisance + length * nuisance_step)
+            if _rms(left - residual + length * predicted) < 0.7 * _rms(residual) or length < 0.02:
+                break
+            length /= 2
+        cells, nuisance = cells + length * cell_step, nuisance + length * nuisance_step
+        fit, residual = trial, left
+        if max(_rms(cell_step), _rms(spread @ nuisance_step) / 3) < TOLERANCE:
+            break
+    return fit
+
+
+def _rms(values: Floats) -> float:
+    return float(np.sqrt(np.mean(values**2)))

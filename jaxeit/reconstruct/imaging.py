@@ -1,0 +1,147 @@
+"""From measured EIT voltages to images of conductivity."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from jaxeit.arrays import Floats, require_positive
+from jaxeit.progress import progress
+from jaxeit.reconstruct.checks import as_frames, check_against_reference, check_protocol
+from jaxeit.reconstruct.gauss_newton import fit_background, gauss_newton
+from jaxeit.reconstruct.methods import Tikhonov
+from jaxeit.reconstruct.noise import Nuisance, error_scales
+from jaxeit.reconstruct.priors import GaussianField, Prior
+from jaxeit.reconstruct.problem import Inverse, LinearProblem, Method
+from jaxeit.reconstruct.result import Reconstruction, require_room
+from jaxeit.tomography.eit import EIT
+
+
+class DifferenceImager:
+    """Images changes from a reference frame. Make it once, then call it on frames as they come.
+
+    The model is linearised at the background and contact impedances that fit the reference.
+
+    Args:
+        reference: (n,) volts, with NaN for missing ones; several frames are averaged.
+        method: by default `Tikhonov()`.
+        shape: (E,) relative conductivities of the reference, if it is not uniform.
+        contact_drift: the contacts' relative drift between frames, over the voltages' relative
+            noise. What such drift could explain is kept out of the image.
+        check: whether to raise `ProtocolMismatch` for voltages that do not fit the model.
+    """
+
+    def __init__(
+        self,
+        model: EIT,
+        reference: Any,
+        method: Method | None = None,
+        *,
+        shape: Any = 1.0,
+        contact_drift: float = 10.0,
+        check: bool = True,
+    ) -> None:
+        self._model, self._method, self._check = model, method or Tikhonov(), check
+        self._reference = _mean_frame(reference, model)
+        if check:
+            check_protocol(model, self._reference)
+        self.fit = fit_background(model, self._reference, shape)
+        solution = self.fit.solution
+        self._scales = error_scales(np.asarray(solution.voltages))
+        self._jacobian = np.asarray(solution.jacobian()) / self._scales[:, None]
+        by_contact = np.asarray(solution.contact_jacobian()) * self.fit.contact_impedance
+        self._drift = contact_drift * by_contact / self._scales[:, None]
+        self._prepared = lru_cache(maxsize=2)(self._prepare)
+
+    def _prepare(self, mask: bytes) -> tuple[Nuisance, LinearProblem, Inverse]:
+        present = np.frombuffer(mask, bool)
+        nuisance = Nuisance(self._drift[present])
+        jacobian = nuisance.whiten(self._jacobian[present])
+        problem = LinearProblem(jacobian, self._model.mesh, self._model.protocol.independent)
+        return nuisance, problem, self._method(problem)
+
+    def __call__(self, voltages: Any) -> Reconstruction:
+        """The change in conductivity for one frame (n,) or several (frames, n), in volts."""
+        model = self._model
+        frames = as_frames(voltages, model, "voltages")
+        require_room(len(frames), len(model.mesh.cells))
+        changes = (frames - self._reference) / self._scales
+        groups: dict[bytes, list[int]] = {}
+        for number, present in enumerate(~np.isnan(changes)):
+            if not present.any():
+                raise ValueError(f"Frame {number + 1} has no value that the reference has too.")
+            groups.setdefault(present.tobytes(), []).append(number)
+        if self._check:
+            check_against_reference(frames, self._reference)
+
+        values, misfit = np.empty((len(frames), len(model.mesh.cells))), np.empty(len(frames))
+        for mask, members in progress(groups.items(), "Patterns of missing values"):
+            nuisance, problem, inverse = self._prepared(mask)
+            for rows in np.array_split(members, len(members) // 2048 + 1):
+                data = nuisance.whiten(changes[rows][:, np.frombuffer(mask, bool)].T).T
+                values[rows] = images = inverse(data)
+                left = np.linalg.norm(data - images @ problem.jacobian.T, axis=1)
+                misfit[rows] = left / np.maximum(np.linalg.norm(data, axis=1), 1e-300)
+        background = np.full(len(frames), self.fit.background)
+        contacts = np.tile(self.fit.contact_impedance, (len(frames), 1))
+        return _result(model, voltages, False, values, background, contacts, misfit)
+
+
+def difference(
+    model: EIT, voltages: Any, reference: Any, method: Method | None = None, **options: Any
+) -> Reconstruction:
+    """The change in conductivity from a reference; negative is more resistive.
+
+    Errors of the model largely cancel, so choose it whenever there is a reference. It is linear:
+    strong contrasts are not to scale. The arguments are those of `DifferenceImager` and its call.
+    """
+    return DifferenceImager(model, reference, method, **options)(voltages)
+
+
+def absolute(
+    model: EIT,
+    voltages: Any,
+    prior: Prior | None = None,
+    *,
+    reference: Any = None,
+    strength: float | None = None,
+    check: bool = True,
+) -> Reconstruction:
+    """The conductivity itself, and the contact impedances, by Gauss-Newton on their logarithms.
+
+    It is nonlinear and positive, and needs the geometry and the currents to be known well.
+
+    Args:
+        voltages: (n,) or (frames, n) volts, with NaN for missing ones.
+        prior: by default `GaussianField()`; `TotalVariation()` gives sharp edges.
+        reference: a frame of the same body when uniform. What the model cannot explain in it is
+            taken for the rig's own error, and removed from every frame.
+        strength: as in `Tikhonov`.
+        check: whether to raise `ProtocolMismatch` for voltages that do not fit the model.
+    """
+    frames = as_frames(voltages, model, "voltages")
+    require_room(len(frames), len(model.mesh.cells))
+    if strength is not None:
+        require_positive(strength=strength)
+    typical = frames[0] if reference is None else _mean_frame(reference, model)
+    if check:
+        check_protocol(model, typical)
+        check_against_reference(frames, typical)
+    start = fit_background(model, typical)
+    if reference is not None:
+        frames = frames - typical + np.asarray(start.solution.voltages)
+    rows = []
+    for frame in progress(frames, "Frames"):
+        own = start if reference is not None else fit_background(model, frame)
+        fit = gauss_newton(own.solution.model, frame, own.conductivity, prior or GaussianField(), strength)
+        rows.append((fit.conductivity, fit.background, fit.contact_impedance, fit.misfit))
+    return _result(model, voltages, True, *map(np.array, zip(*rows, strict=True)))
+
+
+def _mean_frame(reference: Any, model: EIT) -> Floats:
+    return np.ma.masked_invalid(as_frames(reference, model, "reference")).mean(axis=0).filled(np.nan)
+
+
+def _result(model: EIT, voltages: Any, is_absolute: bool, *per_frame: Floats) -> Reconstruction:
+    values, *others = (array[0] if np.ndim(voltages) == 1 else array for array in per_frame)
+    return Reconstruction(model.body, values, is_absolute, model.unit, *others)

@@ -1,0 +1,53 @@
+"""What a reconstruction returns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxeit.arrays import Floats
+from jaxeit.mesh.core import Body
+from jaxeit.mesh.maps import Pixels
+
+MAX_VALUES = 250_000_000
+
+
+def require_room(frames: int, values_each: int) -> None:
+    """Refuse more frames than fit in memory at once."""
+    if frames * values_each > MAX_VALUES:
+        raise ValueError(
+            f"{frames:,} frames of {values_each:,} values are too many at once: the limit is "
+            f"{MAX_VALUES:,} values. Work through the frames in parts."
+        )
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """Conductivities on a mesh. Each array has a leading axis of frames if the voltages had one.
+
+    Attributes:
+        values: (E,) the conductivity if `absolute`, or else its change from the reference.
+        unit: "S/m"; or "S", for sheet conductance, where a 2D model has no depth.
+        background: the conductivity of the uniform body that fits the reference, or the frame's
+            median conductivity if `absolute`.
+        contact_impedance: (L,) the estimate, in ohm m^2.
+        misfit: the share of the voltages, or of their change, that the image leaves unexplained.
+    """
+
+    body: Body
+    values: Floats
+    absolute: bool
+    unit: str
+    background: Floats
+    contact_impedance: Floats
+    misfit: Floats
+
+    def pixels(self, size: int = 64, height: float | None = None) -> Pixels:
+        """The grid of `image`. In 3D the slice is at the electrodes' mean height by default."""
+        if height is None and self.body.mesh.dimension == 3:
+            height = float(self.body.electrode_centres[:, 2].mean())
+        return Pixels(self.body.mesh, size, height)
+
+    def image(self, size: int = 64, height: float | None = None) -> Floats:
+        """(size, size) over the body's bounding square, with row 0 on top and NaN outside."""
+        require_room(len(np.atleast_2d(self.values)), size**2)
+        return self.pixels(size, height).to_image(self.values)
