@@ -19,10 +19,16 @@ RIGS = {  # the protocol, and the contact impedance on a disc of 1 m and 1 S/m
     "32 driven": (je.Protocol.skip(32, 1, probe_skip=0, driven=True), 0.01),
     "16 driven, poor contacts": (je.Protocol.adjacent(16, driven=True), 0.2),
 }
-LENGTHS, MODEL_ERRORS, CONTACT_DRIFTS = (0.1, 0.15, 0.2, 0.3), (0.01, 0.03, 0.06, 0.12), (0, 10, 100)
+LENGTHS, MODEL_ERRORS, CONTACT_DRIFTS = (
+    (0.1, 0.15, 0.2, 0.3),
+    (0.01, 0.03, 0.06, 0.12),
+    (0, 10, 100),
+)
 
 
-def simulated(protocol: je.Protocol, contact: float, count: int, rng: np.random.Generator) -> tuple[Floats, ...]:
+def simulated(
+    protocol: je.Protocol, contact: float, count: int, rng: np.random.Generator
+) -> tuple[Floats, ...]:
     """A reference, frames, and each frame's signed truth as an image."""
     size = protocol.electrodes
     angles = 2 * np.pi * (np.arange(size) + rng.normal(0, 0.01, size)) / size
@@ -59,7 +65,9 @@ def main() -> None:
             images = je.difference(model, frames, reference, method, contact_drift=drift).image()
             scores[row, seed] = np.mean(list(map(je.metrics.correlation, images, truths)))
     ranked = {
-        "length {}, model_error {}, contact_drift {}".format(*grid[row]): scores[row].round(3).tolist()
+        "length {}, model_error {}, contact_drift {}".format(*grid[row]): scores[row]
+        .round(3)
+        .tolist()
         for row in np.argsort(-scores.mean(axis=1))
     }
     save(options.out, "defaults", {"rigs": list(RIGS), "mean correlation, best first": ranked})

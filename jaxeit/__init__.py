@@ -1,17 +1,38 @@
-"""Fast, differentiable electrical impedance tomography in JAX."""
+"""Fast, differentiable electrical impedance tomography in JAX.
+
+Importing it turns on JAX's 64-bit mode, unless `JAX_ENABLE_X64` is set. The public names are listed
+in `_api.py` and load on first use, so that the command line starts quickly.
+"""
 
 import os
-
-import jax
-
-from jaxeit.batches import simulate
-from jaxeit.io.meshes import read_eidors, read_mesh, write_vtk
-from jaxeit.io.tanks import read_tank
-from jaxeit.mesh import *
-from jaxeit.reconstruct import *
-from jaxeit.tomography.eit import EIT, Solution
-from jaxeit.tomography.phantoms import inclusions
-from jaxeit.tomography.protocol import Protocol
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 if "JAX_ENABLE_X64" not in os.environ:
-    jax.config.update("jax_enable_x64", True)
+    if "jax" in sys.modules:
+        sys.modules["jax"].config.update("jax_enable_x64", True)
+    else:
+        os.environ["JAX_ENABLE_X64"] = "1"
+
+if TYPE_CHECKING:
+    from jaxeit import plot as plot
+    from jaxeit._api import *  # noqa: F403
+    from jaxeit.io.rigs import read_rig as read_rig
+else:
+
+    def __getattr__(name: str) -> object:
+        # These two stand apart, so that the numerical core runs without matplotlib and pydantic.
+        if name == "plot":
+            return import_module("jaxeit.plot")
+        if name == "read_rig":
+            return import_module("jaxeit.io.rigs").read_rig
+        if name == "__all__" or not name.startswith("_"):
+            api = import_module("jaxeit._api")
+            globals().update({each: getattr(api, each) for each in ("__all__", *api.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module 'jaxeit' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__getattr__("__all__"), "plot", "read_rig"]

@@ -30,10 +30,8 @@ def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = Non
         The model's results, stacked as NumPy arrays; inside a transformation, as JAX arrays.
     """
     traced = is_traced((model, stack))
-    if isinstance(stack, list) or not traced:
-        stack = jax.tree.map(
-            jax.numpy.asarray if traced else np.asarray, stack, is_leaf=lambda x: isinstance(x, list)
-        )
+    convert: Any = jax.numpy.asarray if is_traced(stack) else np.asarray
+    stack = jax.tree.map(convert, stack, is_leaf=lambda part: isinstance(part, list))
     leaves = jax.tree.leaves(stack)
     counts = {leaf.shape[:1] for leaf in leaves}
     if len(counts) != 1 or counts == {()}:
@@ -92,7 +90,9 @@ def _chunk_size(count: int, sample_bytes: int, workers: int) -> int:
     return 2 ** (max(most, 4).bit_length() - 1)
 
 
-def _raise_for_bad_sample(model: Callable[[Any], Any], samples: Any, results: Any, start: int) -> None:
+def _raise_for_bad_sample(
+    model: Callable[[Any], Any], samples: Any, results: Any, start: int
+) -> None:
     """Compiled code answers bad input with NaN. Called alone, the model names the cause."""
     for leaf in jax.tree.leaves(results):
         for row in np.flatnonzero(np.isnan(leaf).reshape(len(leaf), -1).all(axis=1)):

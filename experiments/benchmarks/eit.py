@@ -22,11 +22,11 @@ import jax
 import numpy as np
 
 import jaxeit as je
+from experiments import common
 from experiments.benchmarks import peers
-from jaxeit.io.files import writing
 
 Row = dict[str, Any]
-SECONDS_PER_RACE = 2
+SECONDS_PER_RACE = 5
 RINGS = {"576": 12, "3136": 28, "16384": 64, "65536": 128}
 UNSEEN = ("disc16", "disc32", "chest32", "fine_disc32", "cylinder32")
 
@@ -186,13 +186,13 @@ def run_case(measure: str, name: str, data: Path) -> list[Row]:
     if measure == "command":
         return list(command(data))
     shape = body(name, data)
-    return [each | {"mesh": name, "cells": len(shape.mesh.cells)} for each in MEASURES[measure](shape)]
+    return [
+        each | {"mesh": name, "cells": len(shape.mesh.cells)} for each in MEASURES[measure](shape)
+    ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data/eit"))
-    parser.add_argument("--out", type=Path, default=Path("experiments/results"))
+    parser = common.parser(__doc__)
     parser.add_argument("--only", nargs="+", help="measures or meshes to run; nothing is saved")
     parser.add_argument("--case", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -219,11 +219,12 @@ def main() -> None:
                 ratio, word = (1 / ratio, "of") if each["against"] == "forward" else (ratio, "over")
                 text += f"{ratio:8.1f}x {word} {each['against']} ({each['its_ms']:.4g} ms)"
             print(text + (f"   {each['peak_gb']:.2f} GB" if "peak_gb" in each else ""), flush=True)
-            rows.append({k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in each.items()})
+            rows.append(
+                {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in each.items()}
+            )
     if not options.only:
         result = {"python": platform.python_version(), "jax": jax.__version__, "rows": rows}
-        with writing(options.out / f"eit_speed_jax{jax.__version__}.json") as (draft,):
-            draft.write_text(json.dumps(result, indent=1) + "\n")
+        common.save(options.out, f"eit_speed_jax{jax.__version__}", result)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ def demo(seed: int = 0) -> tuple[Figure, str]:
     """Simulate a tank with two objects and image it. Returns the figure and a short report."""
     rng, protocol = np.random.default_rng(seed), Protocol.adjacent(16)
     # The data come from a finer mesh than the images, so that the model is not exact.
-    fine, model = (EIT(*disc(16, RADIUS, size=size), protocol, depth=DEPTH) for size in (0.004, None))
+    fine, model = (
+        EIT(*disc(16, RADIUS, size=size), protocol, depth=DEPTH) for size in (0.004, None)
+    )
     truth = inclusions(fine.mesh, WATER, OBJECTS)
     reference, voltages = (
         np.asarray(fine(each)) * (1 + NOISE * rng.standard_normal(len(protocol)))

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxeit import plot
 from jaxeit.arrays import Floats
 from jaxeit.io.files import PathLike, writing
 from jaxeit.io.frames import split_variable
@@ -16,11 +15,12 @@ from jaxeit.reconstruct.result import Reconstruction
 from jaxeit.tomography.eit import EIT
 
 FORMAT_VERSION = 1
+LISTED_FRAMES = 30
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """A model, with its `frames` (frames, n) and `reference` in volts, and a name for each frame."""
+    """A model, its `frames` (frames, n) and `reference` in volts, and a name for each frame."""
 
     model: EIT
     frames: Floats
@@ -60,7 +60,9 @@ def _load_tank(sources: Sequence[PathLike]) -> tuple[EIT, list[Floats]]:
     first, *_ = frames = [read_tank(source) for source in sources]
     for source, frame in zip(sources, frames, strict=True):
         if frame.tank != first.tank:
-            raise ValueError(f"{source} is from {frame.tank.name}, but {sources[0]} is from {first.tank.name}.")
+            raise ValueError(
+                f"{source} is from {frame.tank.name}, but {sources[0]} is from {first.tank.name}."
+            )
         for name in ("currents", "probes"):
             ours, theirs = getattr(frame.protocol, name), getattr(first.protocol, name)
             if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-6, atol=0):
@@ -76,8 +78,12 @@ def output_paths(out: PathLike, vtk: bool) -> list[Path]:
     return [out, out.with_suffix(".png"), *[out.with_suffix(".vtu")] * vtk]
 
 
-def save(result: Reconstruction, names: Sequence[str], paths: Sequence[Path], size: int = 64) -> None:
+def save(
+    result: Reconstruction, names: Sequence[str], paths: Sequence[Path], size: int = 64
+) -> None:
     """Write the files that `output_paths` names: all of them, or none."""
+    from jaxeit import plot
+
     with writing(*paths) as (arrays, picture, *volume):
         with arrays.open("wb") as file:
             np.savez(
@@ -98,3 +104,21 @@ def save(result: Reconstruction, names: Sequence[str], paths: Sequence[Path], si
         labels = (f"{number} {name} in {unit}" for number, name in enumerate(names, 1))
         for path in volume:
             write_vtk(path, result.body.mesh, dict(zip(labels, result.values, strict=True)))
+
+
+def report(result: Reconstruction, measured: Measurements) -> str:
+    """The background, and a line for each of the first frames."""
+    unit, names = result.unit, measured.names
+    lines = [
+        f"Background {np.median(result.background):.4g} {unit}; "
+        f"{len(result.body.electrodes)} electrodes; {len(result.body.mesh.cells):,} cells."
+    ]
+    for i, name in enumerate(names[:LISTED_FRAMES]):
+        missing, values = np.isnan(measured.frames[i]).sum(), result.values[i]
+        lines.append(
+            f"{name}: {values.min():.3g} to {values.max():.3g} {unit}; "
+            f"misfit {result.misfit[i]:.1%}" + (f"; {missing} values missing" if missing else "")
+        )
+    if len(names) > LISTED_FRAMES:
+        lines.append(f"and {len(names) - LISTED_FRAMES:,} more frames")
+    return "\n".join(lines)

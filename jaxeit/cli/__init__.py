@@ -1,5 +1,6 @@
 """The `jaxeit` command: parse, call the library, print."""
 
+import gc
 import sys
 from importlib.metadata import version as installed_version
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Annotated
 import typer
 
 from jaxeit.cli.reconstruct import reconstruct
-from jaxeit.io.files import writing
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(reconstruct)
@@ -35,6 +35,7 @@ def demo(
 ) -> None:
     """Simulate a tank and image it: writes jaxeit-demo.png and jaxeit-demo.txt."""
     from jaxeit.apps.demo import demo as run_demo
+    from jaxeit.io.files import writing
 
     paths = out / "jaxeit-demo.png", out / "jaxeit-demo.txt"
     with writing(*paths) as (picture, text):
@@ -44,7 +45,17 @@ def demo(
     print(f"{report}Wrote {paths[0]} and {paths[1]}")
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
+    """The program's entry point."""
+    # Searching JAX's and matplotlib's many lasting objects for cycles would take a second.
+    gc.set_threshold(200_000)
+    try:
+        run(sys.argv[1:])
+    finally:
+        gc.freeze()
+
+
+def run(arguments: list[str]) -> None:
     """Run a command. Bad input ends it with one line and the status 1."""
     try:
         app(arguments, prog_name="jaxeit")

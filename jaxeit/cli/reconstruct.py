@@ -1,20 +1,19 @@
 """`jaxeit reconstruct`."""
 
+from importlib import import_module
 from pathlib import Path
+from threading import Thread
 from typing import Annotated
 
-import numpy as np
 from typer import Argument, Option
 
-from jaxeit.mesh.maps import MAX_PIXELS
-from jaxeit.reconstruct import ProtocolMismatch, Reconstruction, Tikhonov, imaging
-from jaxeit.reconstruct.catalogue import METHODS, PRIORS
-
-LISTED_FRAMES = 30
 DATA = "KIT4 or KTC2023 files; or, with --rig, frames as CSV, NPY, MAT or FILE.mat:VARIABLE."
 OUT = "The .npz file to write. A PNG is written beside it."
 REFERENCE = "The frame to image changes from. With --absolute, a uniform body to calibrate on."
-METHOD = f"One of {', '.join(METHODS)}. The first {len(PRIORS)} are priors, and serve --absolute too."
+METHOD = (
+    "Least squares with a prior, which serves --absolute too: gaussian, laplacian, noser, tikhonov "
+    "or tv. For differences only: greit, tsvd, landweber, art, gvspm or lbp."
+)
 STRENGTH = "A prior's strength, usually 1e-3 to 1. By default it is chosen for each frame."
 
 
@@ -26,12 +25,14 @@ def reconstruct(
     method: Annotated[str, Option(help=METHOD)] = "gaussian",
     absolute: Annotated[bool, Option("--absolute", help="Image conductivity, not change.")] = False,
     strength: Annotated[float | None, Option(help=STRENGTH)] = None,
-    size: Annotated[int, Option(min=2, max=MAX_PIXELS, help="Pixels along each side.")] = 64,
+    size: Annotated[int, Option(min=2, help="Pixels along each side.")] = 64,
     vtk: Annotated[bool, Option("--vtk", help="Write a .vtu file too, as 3D always does.")] = False,
     check: Annotated[bool, Option(help="Refuse data that do not fit the protocol.")] = True,
 ) -> None:
     """Turn measured voltages into images of conductivity."""
     from jaxeit.apps import tank
+    from jaxeit.reconstruct import ProtocolMismatch, Tikhonov, imaging
+    from jaxeit.reconstruct.catalogue import METHODS, PRIORS
 
     method = method.lower()
     if method not in METHODS:
@@ -45,28 +46,19 @@ def reconstruct(
     measured = tank.load(data, reference, rig)
     model, frames, baseline = measured.model, measured.frames, measured.reference
     paths = tank.output_paths(out, vtk or model.mesh.dimension == 3)
+    # Loading matplotlib takes half a second, which can pass while the solver compiles.
+    Thread(target=import_module, args=["jaxeit.plot"]).start()
     try:
         if absolute:
             prior = PRIORS[method]
-            result = imaging.absolute(model, frames, prior, reference=baseline, strength=strength, check=check)
+            result = imaging.absolute(
+                model, frames, prior, reference=baseline, strength=strength, check=check
+            )
         else:
             chosen = METHODS[method] if strength is None else Tikhonov(PRIORS[method], strength)
             result = imaging.difference(model, frames, baseline, chosen, check=check)
     except ProtocolMismatch as error:
         raise ValueError(f"{error} To image them as they are, pass --no-check.") from None
     tank.save(result, measured.names, paths, size)
-    _report(result, measured.names, np.isnan(frames).sum(axis=1).tolist())
+    print(tank.report(result, measured))
     print("Wrote", ", ".join(map(str, paths)))
-
-
-def _report(result: Reconstruction, names: list[str], missing: list[int]) -> None:
-    print(
-        f"Background {np.median(result.background):.4g} {result.unit}; {len(result.body.electrodes)} "
-        f"electrodes; {len(result.body.mesh.cells):,} cells."
-    )
-    rows = zip(names[:LISTED_FRAMES], result.values, result.misfit, missing, strict=False)
-    for name, values, misfit, absent in rows:
-        note = f"; {absent} values missing" if absent else ""
-        print(f"{name}: {values.min():.3g} to {values.max():.3g} {result.unit}; misfit {misfit:.1%}{note}")
-    if len(names) > LISTED_FRAMES:
-        print(f"and {len(names) - LISTED_FRAMES:,} more frames")

@@ -39,7 +39,9 @@ def fields(network: Network, plan: Plan, coefficients: Array, weights: Array) ->
     return _take(_substitute(plan, tiles, vectors, backward=True), plan.positions)
 
 
-def potentials(network: Network, plan: Plan, coefficients: Array, weights: Array, currents: Array) -> Array:
+def potentials(
+    network: Network, plan: Plan, coefficients: Array, weights: Array, currents: Array
+) -> Array:
     """Potentials (nodes, columns) for currents into every node. The ground's pass through."""
     tiles = _factorise(network, plan, coefficients, weights)
     positions, lanes = _table(plan.positions), max(tiles.shape[-1], currents.shape[-1])
@@ -52,7 +54,9 @@ def potentials(network: Network, plan: Plan, coefficients: Array, weights: Array
     return _take(_substitute(plan, tiles, vectors, backward=True), plan.positions)
 
 
-def element_powers(network: Network, plan: Plan, fields: Array, weights: Array, mixing: Array) -> Array:
+def element_powers(
+    network: Network, plan: Plan, fields: Array, weights: Array, mixing: Array
+) -> Array:
     """(C,) sums over each element's links of weight * drop @ mixing @ drop.
 
     A drop is the difference of the (nodes, terminals) fields between a link's ends.
@@ -200,7 +204,9 @@ def _set(array: Array, index: Any, row: Array) -> Array:
 
 
 def _loop(start: Any, stop: Any, body: Callable[[Array, State], State], state: State) -> State:
-    start, stop = (bound if isinstance(bound, Array) else np.uint32(bound) for bound in (start, stop))
+    start, stop = (
+        bound if isinstance(bound, Array) else np.uint32(bound) for bound in (start, stop)
+    )
     return lax.while_loop(lambda s: s[0] < stop, lambda s: (s[0] + 1, body(*s)), (start, state))[1]
 
 
@@ -210,5 +216,7 @@ def _fill(shape: tuple[int, ...], dtype: Any, row: Callable[[Array], Array]) -> 
 
 def _take(array: Array, indices: Indices) -> Array:
     table = _table(indices)
-    taken = _fill((len(table), *array.shape[1:]), array.dtype, lambda i: _get(array, _get(table, i)))
+    taken = _fill(
+        (len(table), *array.shape[1:]), array.dtype, lambda i: _get(array, _get(table, i))
+    )
     return taken.reshape(indices.shape + array.shape[1:])

@@ -62,7 +62,9 @@ def _layout(kernel: Kernel, network: Network, samples: int) -> tuple[Plan, int]:
     return network.tiled_plan, 1  # several large factors would fall out of the cache
 
 
-def _run_stack(kernel: Kernel, network: Network, stacked: tuple[bool, ...], arguments: tuple[Array, ...]) -> Array:
+def _run_stack(
+    kernel: Kernel, network: Network, stacked: tuple[bool, ...], arguments: tuple[Array, ...]
+) -> Array:
     count = len(arguments[stacked.index(True)])
     plan, lanes = _layout(kernel, network, count)
 
@@ -73,7 +75,9 @@ def _run_stack(kernel: Kernel, network: Network, stacked: tuple[bool, ...], argu
     def over_groups(groups: list[Array], shared: list[Array]) -> Array:
         def one_group(group: list[Array]) -> Array:
             own, common = iter(group), iter(shared)
-            return kernel(network, plan, *(next(own if is_stacked else common) for is_stacked in stacked))
+            return kernel(
+                network, plan, *(next(own if is_stacked else common) for is_stacked in stacked)
+            )
 
         return lax.map(one_group, groups)
 

@@ -88,7 +88,12 @@ def make_plan(edges: Indices, nodes: int, terminals: int, *, tile: int, unroll: 
 
 
 def _sums(
-    targets: Indices, left: Indices, right: Indices, count: int, padding: tuple[int, int], unroll: int
+    targets: Indices,
+    left: Indices,
+    right: Indices,
+    count: int,
+    padding: tuple[int, int],
+    unroll: int,
 ) -> Sums:
     terms = np.bincount(targets, minlength=count)
     starts = np.r_[0, np.cumsum(-(-terms // unroll))]

@@ -49,14 +49,20 @@ def _load_npy(path: Path) -> Floats:
         with path.open("rb") as file:
             return np.lib.format.read_array(file, allow_pickle=False)
     except Exception as error:  # a damaged header raises many kinds
-        raise ValueError(f"The file is truncated, or not an NPY array of numbers ({error}).") from None
+        raise ValueError(
+            f"The file is truncated, or not an NPY array of numbers ({error})."
+        ) from None
 
 
 def _pick(variables: dict[str, Any], name: str | None, count: int, readings: int) -> Floats:
     # EIDORS keeps voltages in the field `meas` of a struct.
     values = {k: v.get("meas") if isinstance(v, dict) else v for k, v in variables.items()}
-    arrays = {k: v for k, v in values.items() if isinstance(v, np.ndarray) and v.dtype.kind in "iufc"}
-    fitting = [k for k, v in arrays.items() if _arrange(v, count, readings) is not None] or list(arrays)
+    arrays = {
+        k: v for k, v in values.items() if isinstance(v, np.ndarray) and v.dtype.kind in "iufc"
+    }
+    fitting = [k for k, v in arrays.items() if _arrange(v, count, readings) is not None] or list(
+        arrays
+    )
     if name in arrays or (name is None and len(fitting) == 1):
         return arrays[name or fitting[0]]
     shapes = ", ".join(f"{key} {array.shape}" for key, array in arrays.items()) or "no arrays"

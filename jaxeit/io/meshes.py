@@ -45,12 +45,14 @@ def read_mesh(
         dimension = max((block.dim for block in source.cells), default=0)
         kinds = {block.type for block in source.cells if block.dim == dimension}
         if dimension < 2 or kinds != {CELL_TYPES[dimension]}:
-            raise ValueError(f"The cells must be linear triangles or tetrahedra, not {sorted(kinds)}.")
+            raise ValueError(
+                f"The cells must be linear triangles or tetrahedra, not {sorted(kinds)}."
+            )
         if dimension == 2 and np.ptp(source.points[:, 2:], axis=0).any():
             raise ValueError("The triangles do not lie in a plane of constant z.")
         cell_type, facet_type = CELL_TYPES[dimension], CELL_TYPES[dimension - 1]
         data = source.cell_data_dict
-        tags = next((data[name] for name in TAG_NAMES if name in data), {})
+        tags: dict[str, Indices] = next((data[name] for name in TAG_NAMES if name in data), {})
         regions = np.unique(tags[cell_type], return_inverse=True)[1] if cell_type in tags else None
         mesh = Mesh(scale * source.points[:, :dimension], blocks[cell_type], regions)
 
@@ -65,7 +67,9 @@ def read_mesh(
             if facet_type in members and not name.startswith("gmsh:"):
                 groups[name] = members[facet_type]
         if electrodes is None:
-            matches = (re.fullmatch(r"(?i)e(?:lec|lectrode)?[\W_]*(\d+)", str(key)) for key in groups)
+            matches = (
+                re.fullmatch(r"(?i)e(?:lec|lectrode)?[\W_]*(\d+)", str(key)) for key in groups
+            )
             electrodes = [m[0] for m in sorted(filter(None, matches), key=lambda m: int(m[1]))]
         if unknown := [key for key in electrodes if key not in groups]:
             raise ValueError(f"No group of facets is called {unknown[0]!r}; it has {list(groups)}.")
@@ -121,7 +125,9 @@ def _facets(mesh: Mesh, electrode: dict[str, Any]) -> Indices:
     if np.size(electrode.get("faces", [])):
         return as_indices(electrode["faces"], "faces").reshape(-1, mesh.dimension) - 1
     nodes = as_indices(electrode["nodes"], "electrode nodes").ravel() - 1
-    return nodes[None] if len(nodes) == 1 else mesh.boundary[np.isin(mesh.boundary, nodes).all(axis=1)]
+    return (
+        nodes[None] if len(nodes) == 1 else mesh.boundary[np.isin(mesh.boundary, nodes).all(axis=1)]
+    )
 
 
 def _protocol(stimulation: list[dict[str, Any]], electrodes: int) -> Protocol | None:
@@ -155,4 +161,6 @@ def write_vtk(path: PathLike, mesh: Mesh, values: Mapping[str, Any]) -> None:
             data[f"{name} imaginary"] = [array.imag]
     points = np.pad(np.asarray(mesh.nodes), [(0, 0), (0, 3 - mesh.dimension)])
     with writing(path) as (draft,):
-        meshio.Mesh(points, {CELL_TYPES[mesh.dimension]: mesh.cells}, cell_data=data).write(draft, "vtu")
+        meshio.Mesh(points, {CELL_TYPES[mesh.dimension]: mesh.cells}, cell_data=data).write(
+            draft, "vtu"
+        )

@@ -3,7 +3,7 @@
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -53,7 +53,9 @@ class _Electrodes(_Section):
     positions_deg: list[float] | None = None
     offset_deg: float = 0.0
     width_m: Positive | list[Positive] | None = None
-    direction: Annotated[Literal["clockwise", "anticlockwise", "counterclockwise"], AnyCase] = "clockwise"
+    direction: Annotated[Literal["clockwise", "anticlockwise", "counterclockwise"], AnyCase] = (
+        "clockwise"
+    )
     rings_m: list[Positive] | None = None
     height_m: Positive | None = None
     groups: list[int | str] | None = None
@@ -61,7 +63,9 @@ class _Electrodes(_Section):
 
 
 class _Protocol(_Section):
-    pattern: Annotated[Literal["adjacent", "opposite", "skip", "trigonometric", "pairs", "matrix"], AnyCase]
+    pattern: Annotated[
+        Literal["adjacent", "opposite", "skip", "trigonometric", "pairs", "matrix"], AnyCase
+    ]
     current_a: Positive = 1.0
     skip: int = 0
     probe_skip: int | None = None
@@ -108,13 +112,15 @@ def read_rig(path: PathLike) -> Rig:
             raise ValueError(_explain(error)) from None
         except tomllib.TOMLDecodeError as error:
             raise ValueError(f"This is not valid TOML: {error}.") from None
-        protocol, contacts = None, 0.01
+        protocol, contacts = None, cast(Any, 0.01)
         if rig.body.shape != "mesh":
             body = _built_body(rig.body, rig.electrodes)
         else:
             body, protocol, contacts = _imported_body(rig.body, rig.electrodes, path.parent)
         if rig.protocol:
-            protocol = _protocol(rig.protocol, len(body.electrodes), len(rig.electrodes.rings_m or [0]))
+            protocol = _protocol(
+                rig.protocol, len(body.electrodes), len(rig.electrodes.rings_m or [0])
+            )
         if protocol is None:
             raise ValueError("The file needs a [protocol] section.")
         contacts = rig.electrodes.contact_impedance_ohm_m2 or contacts
@@ -144,17 +150,28 @@ def _explain(error: ValidationError) -> str:
 def _built_body(body: _Body, electrodes: _Electrodes) -> Body:
     solid = body.shape == "cylinder" or body.height_m is not None
     case = f"a {'3D' if solid else '2D'} {body.shape}"
-    key = {"disc": "radius_m", "cylinder": "radius_m", "outline": "vertices_m"}.get(body.shape, "extent_m")
-    body.demand(case, {"shape", key, *["height_m"] * solid}, {"cell_size_m", *["depth_m"] * (not solid)})
+    key = {"disc": "radius_m", "cylinder": "radius_m", "outline": "vertices_m"}.get(
+        body.shape, "extent_m"
+    )
+    body.demand(
+        case, {"shape", key, *["height_m"] * solid}, {"cell_size_m", *["depth_m"] * (not solid)}
+    )
     common = {"positions_deg", "offset_deg", "direction", "contact_impedance_ohm_m2"}
-    electrodes.demand(case, {"count", "width_m", *["height_m"] * solid}, {*common, *["rings_m"] * solid})
+    electrodes.demand(
+        case, {"count", "width_m", *["height_m"] * solid}, {*common, *["rings_m"] * solid}
+    )
     degrees = electrodes.positions_deg or np.arange(electrodes.count) * 360 / electrodes.count
     if len(degrees) != electrodes.count:
-        raise ValueError(f"[electrodes] has {len(degrees)} positions for a count of {electrodes.count}.")
+        raise ValueError(
+            f"[electrodes] has {len(degrees)} positions for a count of {electrodes.count}."
+        )
     turns = (np.asarray(degrees) + electrodes.offset_deg) / 360
 
     size = body.cell_size_m
-    options: dict[str, Any] = {"width": electrodes.width_m, "clockwise": electrodes.direction == "clockwise"}
+    options: dict[str, Any] = {
+        "width": electrodes.width_m,
+        "clockwise": electrodes.direction == "clockwise",
+    }
     if solid:  # as coarse as `cylinder`
         span = np.ptp(body.vertices_m, axis=0) if body.vertices_m else body.extent_m
         size = size or (body.radius_m if key == "radius_m" else max(span) / 2) / 6
@@ -169,20 +186,28 @@ def _built_body(body: _Body, electrodes: _Electrodes) -> Body:
         flat = rectangle(body.extent_m, turns, size=size, **options)
     if body.height_m is None:
         return flat
-    return extrude(flat, body.height_m, electrodes.rings_m, electrode_height=electrodes.height_m, size=size)
+    return extrude(
+        flat, body.height_m, electrodes.rings_m, electrode_height=electrodes.height_m, size=size
+    )
 
 
-def _imported_body(body: _Body, electrodes: _Electrodes, folder: Path) -> tuple[Body, Protocol | None, Any]:
+def _imported_body(
+    body: _Body, electrodes: _Electrodes, folder: Path
+) -> tuple[Body, Protocol | None, Any]:
     """The body, and the protocol and contact impedances if the file has them."""
     path, is_eidors = folder / body.file, body.file.lower().endswith(".mat")
     body.demand("a mesh file", {"shape", "file"}, {"metres_per_unit", "depth_m"})
-    electrodes.demand("this mesh file", set(), {"contact_impedance_ohm_m2", *["groups"] * (not is_eidors)})
+    electrodes.demand(
+        "this mesh file", set(), {"contact_impedance_ohm_m2", *["groups"] * (not is_eidors)}
+    )
     if is_eidors:
         mesh, patches, protocol, contacts = read_eidors(path, scale=body.metres_per_unit)
         return Body(mesh, patches), protocol, contacts
     imported = read_mesh(path, electrodes.groups, scale=body.metres_per_unit)
     if not imported.electrodes:
-        raise ValueError(f"{body.file} names no electrodes. List their groups as [electrodes] groups.")
+        raise ValueError(
+            f"{body.file} names no electrodes. List their groups as [electrodes] groups."
+        )
     return imported, None, 0.01
 
 
@@ -206,10 +231,16 @@ def _protocol(section: _Protocol, count: int, rings: int) -> Protocol:
         currents, probes = np.transpose(section.currents_a), np.transpose(section.probe_weights)
         return Protocol(currents, probes, magnitudes=section.magnitudes)
     if pattern == "pairs":
-        if not all(1 <= each <= count for pair in (*section.drives, *section.probes) for each in pair):
+        if not all(
+            1 <= each <= count for pair in (*section.drives, *section.probes) for each in pair
+        ):
             raise ValueError(f"[protocol] In a rig file, electrodes count from 1 to {count}.")
         drives, probes = np.subtract(section.drives, 1), np.subtract(section.probes, 1)
         return Protocol.from_pairs(count, drives, probes, current, **flags)
     if pattern == "opposite":
-        return Protocol.opposite(count, current, probe_skip=section.probe_skip or 0, rings=rings, **flags)
-    return Protocol.skip(count, section.skip, current, probe_skip=section.probe_skip, rings=rings, **flags)
+        return Protocol.opposite(
+            count, current, probe_skip=section.probe_skip or 0, rings=rings, **flags
+        )
+    return Protocol.skip(
+        count, section.skip, current, probe_skip=section.probe_skip, rings=rings, **flags
+    )

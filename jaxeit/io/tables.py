@@ -26,9 +26,7 @@ def read_table(path: Path, widths: set[int]) -> Floats:
     delimiter = max(DELIMITERS, key=lambda each: _score(sample, each))
     rows = [(number, _cells(line, delimiter)) for number, line in numbered]
 
-    start = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells, rows[-1][1])), None)
-    if start is None:
-        raise ValueError("The file has no rows of numbers.")
+    start = _first_data_row([cells for _, cells in rows])
     header, rows = rows[start - 1][1] if start else [], rows[start:]
     width = len(rows[0][1])
     for number, cells in rows:
@@ -40,11 +38,12 @@ def read_table(path: Path, widths: set[int]) -> Floats:
     _require_one_decimal_mark(rows)
 
     names = header if len(header) == width else [""] * width
-    columns = []
-    for name, cells in zip(names, zip(*(cells for _, cells in rows), strict=True), strict=True):
+    columns: list[Floats] = []
+    for place, name in enumerate(names):
+        cells = [row[place] for _, row in rows]
         values = [_number(cell) for cell in cells]
         at_side = not columns or name
-        if LABEL_COLUMN.fullmatch(name) or (at_side and _is_label(cells, values)):
+        if LABEL_COLUMN.fullmatch(name) or (at_side and _is_label(values)):
             continue
         if None in values:
             bad = values.index(None)
@@ -60,7 +59,10 @@ def read_table(path: Path, widths: set[int]) -> Floats:
 
 def _cells(line: str, delimiter: str) -> list[str]:
     line = line.strip() if delimiter == " " else line
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    return [
+        cell.strip()
+        for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    ]
 
 
 def _number(cell: str) -> float | None:
@@ -80,24 +82,36 @@ def _is_count(values: list[float | None]) -> bool:
     return len(values) > 2 and any(values == list(range(s, s + len(values))) for s in (0, 1))
 
 
-def _is_label(cells: tuple[str, ...], values: list[float | None]) -> bool:
+def _is_label(values: list[float | None]) -> bool:
     return all(value is None for value in values) or _is_count(values)
 
 
-def _is_data(cells: list[str], last_row: list[str]) -> bool:
-    """Whether a row has at least half as many numbers as the last, and they are no column numbers."""
-    values, last = (
-        [v for v in map(_number, filter(None, row)) if v is not None] for row in (cells, last_row)
-    )
-    texts = sum(map(bool, cells)) - len(values)
-    is_title = len(values) < len(last) / 2 and (texts > 0 or len(values) < 2)
-    return bool(values) and not is_title and not _is_count(list(values))
+def _first_data_row(rows: list[list[str]]) -> int:
+    """Skip titles and headers, by comparing rows with the last. A typo does not make a title."""
+
+    def contents(cells: list[str]) -> tuple[list[float | None], int]:
+        values = [_number(cell) for cell in cells if cell]
+        return [value for value in values if value is not None], values.count(None)
+
+    usual, labels = contents(rows[-1] if rows else [])
+    start = 0
+    for index, cells in enumerate(rows):
+        numbers, texts = contents(cells)
+        extra = texts - labels
+        sparse = len(numbers) < len(usual) / 2 and (texts or len(numbers) < 2)
+        wordy = extra > 0 and (len(cells) != len(rows[-1]) or extra >= len(numbers))
+        if not numbers or sparse or wordy or _is_count(numbers):
+            start = index + 1
+        elif extra <= 0:
+            return start
+    raise ValueError("The file has no rows of numbers.")
 
 
 def _require_one_decimal_mark(rows: list[tuple[int, list[str]]]) -> None:
     marked = {
         mark: next(
-            ((n, c) for n, cells in rows for c in cells if mark in c and _number(c) is not None), None
+            ((n, c) for n, cells in rows for c in cells if mark in c and _number(c) is not None),
+            None,
         )
         for mark in ",."
     }

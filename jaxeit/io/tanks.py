@@ -48,7 +48,9 @@ class TankFrame:
     def model(self, **mesh_options: Any) -> EIT:
         """The tank's forward model. The options are those of `disc`, such as `size`."""
         tank = self.tank
-        body = disc(tank.electrodes, tank.radius, width=tank.width, clockwise=tank.clockwise, **mesh_options)
+        body = disc(
+            tank.electrodes, tank.radius, width=tank.width, clockwise=tank.clockwise, **mesh_options
+        )
         return EIT(*body, self.protocol, tank.contact_impedance, depth=tank.depth)
 
 

@@ -142,7 +142,9 @@ def checked_electrodes(mesh: Mesh, electrodes: Sequence[Any]) -> list[Indices]:
     size = len(mesh.nodes)
     boundary = set(row_keys(mesh.boundary, size).tolist())
     owners: dict[tuple[int, int], int] = {}
-    checked = [as_indices(facets, f"facets of electrode {i}") for i, facets in enumerate(electrodes)]
+    checked = [
+        as_indices(facets, f"facets of electrode {i}") for i, facets in enumerate(electrodes)
+    ]
     for number, facets in enumerate(checked):
         is_point = facets.shape == (1, 1)
         if not facets.size or not (is_point or facets.shape[1:] == (mesh.dimension,)):
@@ -150,7 +152,11 @@ def checked_electrodes(mesh: Mesh, electrodes: Sequence[Any]) -> list[Indices]:
                 f"Electrode {number} must be (k, {mesh.dimension}) boundary facets with k at "
                 f"least 1, or [[node]] for a point, not an array of shape {facets.shape}."
             )
-        if facets.min() < 0 or facets.max() >= size or (is_point and facets[0, 0] not in mesh.cells):
+        if (
+            facets.min() < 0
+            or facets.max() >= size
+            or (is_point and facets[0, 0] not in mesh.cells)
+        ):
             raise ValueError(f"Electrode {number} names a node that is not in the mesh.")
         for facet, key in zip(facets.tolist(), row_keys(facets, size).tolist(), strict=True):
             if not is_point and key not in boundary:

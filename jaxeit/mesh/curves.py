@@ -23,7 +23,9 @@ class Curve:
 
 def circle(radius: float) -> Curve:
     """Around the origin, from the top."""
-    return Curve(lambda s: radius * np.c_[np.sin(s / radius), np.cos(s / radius)], 2 * np.pi * radius)
+    return Curve(
+        lambda s: radius * np.c_[np.sin(s / radius), np.cos(s / radius)], 2 * np.pi * radius
+    )
 
 
 def polygon(vertices: Any, smooth_below: float = 0.0) -> Curve:
@@ -41,7 +43,9 @@ def polygon(vertices: Any, smooth_below: float = 0.0) -> Curve:
     if len(z) >= 3:
         _require_simple(z)
     if len(z) < 3 or abs(area) < 1e-9 * abs(z - z[0]).max() ** 2:
-        raise ValueError("The outline encloses no area: it needs three points that are not in line.")
+        raise ValueError(
+            "The outline encloses no area: it needs three points that are not in line."
+        )
     z = z[::-1] if area > 0 else z
     sides = np.roll(z, -1) - z
     distances = np.r_[0, np.cumsum(abs(sides))]

@@ -24,7 +24,9 @@ def locate(mesh: Mesh, points: Any) -> Indices:
     point = np.fromiter(chain.from_iterable(near), int)
     offsets, inside = points[point] - centres[cell], np.ones(len(cell), bool)
     for gradient in barycentric_gradients(corners)[0]:
-        inside &= (np.stack(gradient, axis=1)[cell] * offsets).sum(axis=1) > -1 / corners.shape[1] - 1e-9
+        inside &= (np.stack(gradient, axis=1)[cell] * offsets).sum(axis=1) > -1 / corners.shape[
+            1
+        ] - 1e-9
     found = np.full(len(points), -1)
     found[point[inside]] = cell[inside]
     return found
@@ -116,7 +118,9 @@ class Regions:
         """(..., E) summed to (..., regions), on the host. It maps a Jacobian to the regions."""
         values = np.asarray(_with_last_axes(values, self.labels.shape, "cell values"))
         cells = np.arange(len(self.labels))
-        members = sp.csr_array((np.ones(len(cells)), (cells, self.labels)), (len(cells), self.count))
+        members = sp.csr_array(
+            (np.ones(len(cells)), (cells, self.labels)), (len(cells), self.count)
+        )
         return (values.reshape(-1, len(cells)) @ members).reshape(*values.shape[:-1], self.count)
 
     def mean(self, values: Any) -> Floats:

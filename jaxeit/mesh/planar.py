@@ -93,7 +93,9 @@ def chest(
     angles = np.linspace(0, 2 * np.pi, 720, endpoint=False)
     directions = np.c_[np.sin(angles), np.cos(angles)]
     radii = (abs(directions) ** squareness).sum(axis=1) ** (-1 / squareness)
-    points = directions * (radii * (1 - spine_dip * np.exp(-(((angles - np.pi) / 0.3) ** 2))))[:, None]
+    points = (
+        directions * (radii * (1 - spine_dip * np.exp(-(((angles - np.pi) / 0.3) ** 2))))[:, None]
+    )
     points -= (points.min(axis=0) + points.max(axis=0)) / 2
     return outline(points * np.asarray(extent) / np.ptp(points, axis=0), electrodes, **options)
 
@@ -122,11 +124,12 @@ def _body(
     centres = (turns if clockwise else -turns) % 1 * length
     order = np.argsort(centres)
     spacings = np.diff(centres[order], append=centres[order[0]] + length)
+    widths = as_numbers(spacings.min() / 2 if width is None else width, "electrode widths")
+    if widths.shape not in ((), centres.shape):
+        raise ValueError(f"Give one electrode width or {len(centres)}, not {widths.size}.")
     if width is not None:
-        require_positive(electrode_width=width)
-    if np.shape(width) not in ((), centres.shape):
-        raise ValueError(f"Give one electrode width or {len(centres)}, not {np.size(width)}.")
-    widths = np.broadcast_to(spacings.min() / 2 if width is None else width, centres.shape)
+        require_positive(electrode_width=widths)
+    widths = np.broadcast_to(widths, centres.shape)
     gaps = spacings - (widths[order] + np.roll(widths[order], -1)) / 2
     if gaps.min() < -1e-9 * length or spacings.min() == 0:
         first, second = sorted(np.roll(order, -gaps.argmin())[:2])

@@ -26,7 +26,9 @@ def _normal(sides: list[Vector]) -> Vector:
 
 def _sides(corners: Numbers) -> list[Vector]:
     _, count, dimension = corners.shape
-    return [[corners[:, i, k] - corners[:, 0, k] for k in range(dimension)] for i in range(1, count)]
+    return [
+        [corners[:, i, k] - corners[:, 0, k] for k in range(dimension)] for i in range(1, count)
+    ]
 
 
 def signed_volumes(corners: Numbers) -> Numbers:

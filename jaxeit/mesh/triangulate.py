@@ -14,7 +14,6 @@ from jaxeit.mesh.curves import Curve
 from jaxeit.mesh.simplices import signed_volumes
 from jaxeit.mesh.topology import row_keys
 
-GRADING = 0.3  # growth of the cell size per unit of distance from a fine spot
 SMOOTHING_ROUNDS = 3
 MAX_SPLITS = 12
 
@@ -35,9 +34,11 @@ def triangulate(
     """Mesh nested curves, outermost first, with nodes and `fine_size` cells at its `breaks`."""
     outer = curves[0]
     spots = KDTree(outer.at(breaks))
+    # Growth of the size with distance. It falls with `size`, so that all cells shrink together.
+    grading = np.clip(30 * size / outer.length, 0.08, 0.3)
 
     def local_size(points: Floats) -> Floats:
-        return np.minimum(size, fine_size + GRADING * spots.query(points)[0])
+        return np.minimum(size, fine_size + grading * spots.query(points)[0])
 
     around = outer.at(np.linspace(0, outer.length, 1000))
     require_cell_count(np.ptp(around, axis=0).prod() * 1.8 / size**2)
@@ -94,10 +95,13 @@ def _lattice_points(around: Floats, local_size: Callable[[Floats], Floats], size
     levels = [centre + indices @ basis]
     while len(indices):
         spacing = basis[0, 0]
-        near = local_size(centre + indices @ basis) < (0.7 + GRADING) * spacing
-        near &= local_size(centre + indices @ basis) < size
+        near = local_size(centre + indices @ basis) < spacing
         steps = np.array([[0, 0], [1, 0], [0, 1], [1, -1], [-1, 0], [0, -1], [-1, 1]])
-        indices, basis = np.unique((2 * indices[near, None] + steps).reshape(-1, 2), axis=0), basis / 2
+        indices, basis = (
+            np.unique((2 * indices[near, None] + steps).reshape(-1, 2), axis=0),
+            basis / 2,
+        )
+        require_cell_count(sum(map(len, levels)) + len(indices) // 4)
         points = centre + indices[(indices % 2).any(axis=1)] @ basis
         levels.append(points[local_size(points) < 0.7 * spacing])
     return np.concatenate(levels)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from jaxeit.arrays import Floats
@@ -31,11 +32,13 @@ def image(
     Args:
         label: of the colour bar; None leaves the bar out.
         signed: whether zero is white, with blue below and red above.
+        limits: of the colours. The scale is logarithmic if their ratio exceeds 20.
     """
     ax = _axes(ax)
     low, high = limits or _limits(np.asarray(values), signed)
     extent = bounding_square(body.mesh)
-    drawn = ax.imshow(values, "RdBu_r" if signed else "viridis", vmin=low, vmax=high, extent=extent)
+    scale = LogNorm if 0 < 20 * low < high else Normalize
+    drawn = ax.imshow(values, "RdBu_r" if signed else "viridis", scale(low, high), extent=extent)
     _frame(ax, body)
     if label is not None:
         ax.figure.colorbar(drawn, ax=ax, label=label, shrink=0.8)
@@ -80,10 +83,14 @@ def sheet(result: Reconstruction, titles: Sequence[str] | None = None) -> Figure
         ax = figure.add_axes((x / width, y / height, 0.97 * side / width, 0.97 * side / height))
         image(picture, result.body, ax, label=None, signed=not result.absolute, limits=limits)
         title = titles[frame] if titles else f"Frame {frame + 1}"
-        ax.set_title(title if len(title) < 36 else f"...{title[-33:]}", parse_math=False, fontsize=10)
+        ax.set_title(
+            title if len(title) < 36 else f"...{title[-33:]}", parse_math=False, fontsize=10
+        )
         ax.xaxis.set_visible(place + columns >= len(frames))
         ax.yaxis.set_visible(column == 0)
-    bar = figure.add_axes((1 - (right - 0.1) / width, bottom / height, 0.18 / width, 0.97 * side / height))
+    bar = figure.add_axes(
+        (1 - (right - 0.1) / width, bottom / height, 0.18 / width, 0.97 * side / height)
+    )
     figure.colorbar(ax.images[0], cax=bar, label=label)
     return figure
 
@@ -116,8 +123,12 @@ def _frame(ax: Axes, body: Body) -> None:
     nodes, radius = np.asarray(body.mesh.nodes)[:, :2], body.mesh.radius
     middle = body.mesh.bounds.mean(axis=0)[:2]
     if body.mesh.dimension == 2:
-        ax.add_collection(LineCollection(list(nodes[body.mesh.boundary]), colors="0.3", linewidths=0.6))
-    lines = [nodes[facet[[0, *range(len(facet))]]] for facets in body.electrodes for facet in facets]
+        ax.add_collection(
+            LineCollection(list(nodes[body.mesh.boundary]), colors="0.3", linewidths=0.6)
+        )
+    lines = [
+        nodes[facet[[0, *range(len(facet))]]] for facets in body.electrodes for facet in facets
+    ]
     ax.add_collection(LineCollection(lines, colors="black", linewidths=2.5, capstyle="projecting"))
     placed = np.empty((0, 2))
     for number, centre in enumerate(body.electrode_centres[:, :2] if body.electrodes else [], 1):

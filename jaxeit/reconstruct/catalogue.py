@@ -1,7 +1,14 @@
 """The methods and priors by their names on the command line."""
 
 from jaxeit.reconstruct.methods import ART, GREIT, GVSPM, TSVD, BackProjection, Landweber, Tikhonov
-from jaxeit.reconstruct.priors import NOSER, GaussianField, Identity, Laplacian, Prior, TotalVariation
+from jaxeit.reconstruct.priors import (
+    NOSER,
+    GaussianField,
+    Identity,
+    Laplacian,
+    Prior,
+    TotalVariation,
+)
 from jaxeit.reconstruct.problem import Method
 
 PRIORS: dict[str, Prior] = {

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxeit.arrays import Floats, Indices, as_numbers
+from jaxeit.arrays import Floats, Indices, as_numbers, count_within
 from jaxeit.tomography.eit import EIT
 from jaxeit.tomography.protocol import Protocol
 
-HOPELESS = 0.55  # the mismatch beyond which two frames are not the same kind of measurement
-SUSPECT = 0.12  # above this, an alternative that halves the mismatch is believed
+HOPELESS = 0.4  # the mismatch beyond which two frames are not the same kind of measurement
+SUSPECT = 0.02  # above this, an alternative with under 40% of the mismatch is believed
 LARGEST_RATIO = 30
 
 Layout = tuple[Floats, Floats, Indices]  # currents, probes, and the pairs that are read
@@ -34,39 +34,62 @@ def as_frames(voltages: Any, model: EIT, name: str) -> Floats:
     if (infinite := np.isinf(frames).any(axis=1)).any():
         raise ValueError(f"Frame {infinite.argmax() + 1} of the {name} has an infinite value.")
     if (blank := ~(abs(frames) > 0).any(axis=1)).any():
-        raise ValueError(f"Frame {blank.argmax() + 1} of the {name} has only zeros or missing values.")
+        raise ValueError(
+            f"Frame {blank.argmax() + 1} of the {name} has only zeros or missing values."
+        )
     return frames
 
 
-def mismatch(measured: Floats, expected: Floats) -> float:
-    """How unlike two frames are, whatever their scales: 0 for the same, 2 for opposite signs.
+def mismatch(measured: Floats, expected: Floats) -> Floats:
+    """One less the correlation of frames (..., n) with one (n,): 0 if alike, 2 if opposite.
 
-    Values are compressed first, so that the few large ones near the drive do not decide it.
+    Values are compressed first, so that the few large ones near the drive do not decide it. If the
+    expected ones hardly vary, as with four electrodes, some of their mean counts as pattern too.
     """
-    present = ~np.isnan(measured + expected)
-    first, second = (np.arcsinh(v[present] / _typical(v[present])) for v in (measured, expected))
-    return float(np.linalg.norm(first - second) / max(np.linalg.norm(second), 1e-300))
+    first, second = (np.arcsinh(each / _typical(each)) for each in (measured, expected))
+    kept = np.sqrt(max(0, 0.15 - second.var() / max(second.mean() ** 2, 1e-30)))
+    first, second = (
+        each - (1 - kept) * each.mean(axis=-1, keepdims=True) for each in (first, second)
+    )
+    sizes = np.linalg.norm(first, axis=-1) * np.linalg.norm(second)
+    return 1 - first @ second / np.maximum(sizes, 1e-30)
 
 
-def _typical(voltages: Floats) -> float:
-    sizes = abs(voltages[voltages != 0])
-    return max(float(np.median(sizes)), 1e-3 * sizes.max()) if sizes.size else 1.0
+def _typical(voltages: Floats) -> Floats:
+    """(..., 1) the size of an ordinary value in each frame."""
+    sizes = abs(voltages)
+    floor = 1e-3 * sizes.max(axis=-1, keepdims=True) + 1e-100
+    return np.maximum(np.median(sizes, axis=-1, keepdims=True), floor)
+
+
+def blocks(frames: Floats, reference: Floats) -> list[tuple[Indices, Floats]]:
+    """Numbers of frames, a few thousand at most, and the (n,) mask of values that they all have."""
+    groups: dict[bytes, list[int]] = {}
+    for number, present in enumerate(~(np.isnan(frames) | np.isnan(reference))):
+        if not present.any():
+            raise ValueError(f"Frame {number + 1} has no value that the reference has too.")
+        groups.setdefault(present.tobytes(), []).append(number)
+    return [
+        (rows, np.frombuffer(mask, bool))
+        for mask, members in groups.items()
+        for rows in np.array_split(members, len(members) // 2048 + 1)
+    ]
 
 
 def check_against_reference(frames: Floats, reference: Floats) -> None:
     """Raise if a frame has another unit, order or sign than the reference."""
-    for number, frame in enumerate(frames, 1):
-        present = ~np.isnan(frame + reference)
-        ratio = _typical(frame[present]) / _typical(reference[present])
-        if not 1 / LARGEST_RATIO < ratio < LARGEST_RATIO:
+    for rows, present in blocks(frames, reference):
+        measured, expected = frames[rows][:, present], reference[present]
+        ratios = (_typical(measured) / _typical(expected))[:, 0]
+        if (wrong := np.maximum(ratios, 1 / ratios) > LARGEST_RATIO).any():
             raise ProtocolMismatch(
-                f"Frame {number} is {ratio:.3g} times the reference. Check that both have the same "
-                "unit and current."
+                f"Frame {rows[wrong][0] + 1} is {ratios[wrong][0]:.3g} times the reference. Check "
+                "that both have the same unit and current."
             )
-        if mismatch(frame, reference) > HOPELESS:
+        if (wrong := mismatch(measured, expected) > HOPELESS).any():
             raise ProtocolMismatch(
-                f"Frame {number} is unlike the reference. Check that both have the same protocol, "
-                "order and signs."
+                f"Frame {rows[wrong][0] + 1} is unlike the reference. Check that both have the "
+                "same protocol, order and signs."
             )
 
 
@@ -77,17 +100,23 @@ def check_protocol(model: EIT, voltages: Any) -> None:
     mistakes. On a symmetric body, no frame can show which way round the electrodes run.
     """
     (measured,), protocol = as_frames(voltages, model, "frame"), model.protocol
+    present = ~np.isnan(measured)
+    measured = measured[present]
     # The contacts are unknown, so try good, fair and poor ones.
     contact = model.mesh.radius / np.mean(model.contact_impedance)
     solutions = (model.solve(share * contact) for share in (1e-3, 3e-2, 0.3))
     resistances = [np.asarray(each.fields)[-protocol.electrodes :] for each in solutions]
 
-    def misfits(drives: Floats, probes: Floats, pairs: Indices, flip: bool, magnitudes: bool) -> float:
-        tables = ((drives.T @ each @ probes)[pairs[:, 0], pairs[:, 1]] for each in resistances)
+    def misfits(
+        drives: Floats, probes: Floats, pairs: Indices, flip: bool, magnitudes: bool
+    ) -> float:
+        tables = ((drives.T @ each @ probes)[tuple(pairs[present].T)] for each in resistances)
         expected = (abs(table) if magnitudes else table for table in tables)
-        return min(mismatch(-measured if flip else measured, each) for each in expected)
+        return min(float(mismatch(-measured if flip else measured, each)) for each in expected)
 
-    declared = misfits(protocol.currents, protocol.probes, protocol.pairs, False, protocol.magnitudes)
+    declared = misfits(
+        protocol.currents, protocol.probes, protocol.pairs, False, protocol.magnitudes
+    )
     if declared < SUSPECT:
         return
     options = [
@@ -95,10 +124,10 @@ def check_protocol(model: EIT, voltages: Any) -> None:
         for layout, layout_fixes in _layouts(protocol)
         for flip, magnitudes, sign_fixes in _signs(protocol)
     ]
-    best, fixes = min(options, key=lambda option: (option[0] + 0.02) * 1.3 ** len(option[1]))
-    problem = f"The voltages do not fit the declared protocol (mismatch {declared:.0%})."
-    if best < min(declared / 2, HOPELESS):
-        raise ProtocolMismatch(f"{problem} They fit ({best:.0%}) if {'; and if '.join(fixes)}.")
+    best, fixes = min(options, key=lambda option: (option[0] + 0.005) * 1.3 ** len(option[1]))
+    problem = f"The voltages do not fit the declared protocol (correlation {1 - declared:.2f})."
+    if best < min(0.4 * declared, HOPELESS):
+        raise ProtocolMismatch(f"{problem} They fit ({1 - best:.2f}) if {'; and if '.join(fixes)}.")
     if declared > HOPELESS:
         raise ProtocolMismatch(
             f"{problem} No common change of order, sign or pattern helps. Check the drive and "
@@ -124,7 +153,10 @@ def _layouts(protocol: Protocol) -> Iterator[tuple[Layout, list[str]]]:
     count, drives, probes = protocol.electrodes, protocol.currents, protocol.probes
     yield (drives, probes, protocol.pairs), []
     mirror = -np.arange(count) % count
-    yield (drives[mirror], probes[mirror], protocol.pairs), ["the electrodes run the other way round"]
+    yield (
+        (drives[mirror], probes[mirror], protocol.pairs),
+        ["the electrodes run the other way round"],
+    )
     yield from _orders(protocol, [], _is_rotated(protocol))
     driven = count < 6 or len(protocol) == count**2
     for skip in range(min(count // 2, 17)):
@@ -149,10 +181,11 @@ def _orders(
     fixed = "each injection's readings start from the first electrode: set rotated = false"
     rotated = "each injection's readings start from the driven electrode: set rotated = true"
     transposed = "the values go probe by probe: transpose each frame to go injection by injection"
-    for keys, order_fixes in (
-        ((probe, injection), [fixed] * was_rotated),
-        ((ahead, injection), [rotated] * (not was_rotated)),
-        ((injection, probe), [*[fixed] * was_rotated, transposed]),
-        ((injection, ahead), [*[rotated] * (not was_rotated), transposed]),
+    for place, order_fixes in (
+        (probe, [fixed] * was_rotated),
+        (ahead, [rotated] * (not was_rotated)),
     ):
-        yield (drives, probes, pairs[np.lexsort(keys)]), [*fixes, *order_fixes]
+        ordered = pairs[np.lexsort((place, injection))]
+        yield (drives, probes, ordered), [*fixes, *order_fixes]
+        by_reading = ordered[np.argsort(count_within(np.bincount(injection)), kind="stable")]
+        yield (drives, probes, by_reading), [*fixes, *order_fixes, transposed]

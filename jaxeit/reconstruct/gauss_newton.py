@@ -9,7 +9,7 @@ from jaxeit.arrays import Floats
 from jaxeit.reconstruct.checks import as_frames
 from jaxeit.reconstruct.noise import Nuisance, error_scales
 from jaxeit.reconstruct.priors import Prior
-from jaxeit.reconstruct.problem import LinearProblem
+from jaxeit.reconstruct.problem import LinearProblem, data_basis
 from jaxeit.reconstruct.spectrum import Spectrum
 from jaxeit.tomography.eit import EIT, Solution
 
@@ -56,12 +56,18 @@ def fit_background(model: EIT, voltages: Any, shape: Any = 1.0) -> Fit:
     for _ in range(2):  # voltages scale inversely with conductivity, but for the contacts
         solution = model.solve(conductivity)
         uniform, scales = np.asarray(solution.voltages)[present], error_scales(frame[present])
-        conductivity = conductivity * abs(uniform / scales).mean() / abs(frame[present] / scales).mean()
+        conductivity = (
+            conductivity * abs(uniform / scales).mean() / abs(frame[present] / scales).mean()
+        )
     return gauss_newton(model, frame, conductivity * np.ones(len(model.mesh.cells)))
 
 
 def gauss_newton(
-    model: EIT, frame: Floats, start: Floats, prior: Prior | None = None, strength: float | None = None
+    model: EIT,
+    frame: Floats,
+    start: Floats,
+    prior: Prior | None = None,
+    strength: float | None = None,
 ) -> Fit:
     """Fit a common factor on `start` (E,), the contacts and, given a prior, every cell."""
     present, count = ~np.isnan(frame), model.protocol.electrodes
@@ -82,7 +88,8 @@ def gauss_newton(
 
     cells, nuisance = np.zeros(len(start)), np.zeros(spread.shape[1])
     fit, residual = evaluate(cells, nuisance)
-    for _ in range(MAX_STEPS):
+    reach, previous = 1.0, np.zeros(len(data))
+    for step in range(MAX_STEPS):
         by_contact = np.asarray(fit.solution.contact_jacobian())[present] * fit.contact_impedance
         by_contact /= scales[:, None]
         # Raising all conductances by one factor lowers the voltages by it.
@@ -92,26 +99,35 @@ def gauss_newton(
         nuisances, target = Nuisance(effects / noise), residual + effects @ nuisance
         new_cells, predicted = cells, np.zeros(len(data))
         if prior is not None:
-            jacobian = np.asarray(fit.solution.jacobian())[present] * fit.conductivity
+            jacobian = np.asarray(fit.solution.jacobian())[present]
+            jacobian *= fit.conductivity
             jacobian /= scales[:, None]
             target += jacobian @ cells
-            problem = LinearProblem(nuisances.whiten(jacobian), model.mesh, independent)
-            new_cells = Spectrum(problem, prior, cells).tikhonov(nuisances.whiten(target)[None], strength)[0]
+            if step == 0:  # the protocol alone decides which data are possible
+                basis = data_basis(jacobian, independent)
+            problem = LinearProblem(nuisances.whiten(jacobian), model.mesh, basis)
+            new_cells = Spectrum(problem, prior, cells).tikhonov(
+                nuisances.whiten(target)[None], strength
+            )[0]
             target -= jacobian @ new_cells
             predicted = jacobian @ (new_cells - cells)
         cell_step, nuisance_step = new_cells - cells, nuisances.estimate(target / noise) - nuisance
         predicted += effects @ nuisance_step
 
-        # Go as far as the linearisation holds.
-        length = 1 / max(1, abs(cell_step).max() / 2, abs(spread @ nuisance_step).max())
+        # Go as far as the linearisation holds, and less far when the steps turn back on themselves.
+        reach = reach / 2 if predicted @ previous < 0 else min(1, 1.5 * reach)
+        length = reach / max(1, abs(cell_step).max() / 2, abs(spread @ nuisance_step).max())
         while True:
             trial, left = evaluate(cells + length * cell_step, nuisance + length * nuisance_step)
             if _rms(left - residual + length * predicted) < 0.7 * _rms(residual) or length < 0.02:
                 break
             length /= 2
         cells, nuisance = cells + length * cell_step, nuisance + length * nuisance_step
-        fit, residual = trial, left
-        if max(_rms(cell_step), _rms(spread @ nuisance_step) / 3) < TOLERANCE:
+        fit, residual, previous = trial, left, predicted
+        settled = (
+            _rms(predicted) < 0.1 * _rms(residual) or abs(spread @ nuisance_step).max() < TOLERANCE
+        )
+        if settled and _rms(cell_step) < TOLERANCE:
             break
     return fit
 

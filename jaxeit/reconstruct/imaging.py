@@ -7,12 +7,12 @@ import numpy as np
 
 from jaxeit.arrays import Floats, require_positive
 from jaxeit.progress import progress
-from jaxeit.reconstruct.checks import as_frames, check_against_reference, check_protocol
-from jaxeit.reconstruct.gauss_newton import fit_background, gauss_newton
+from jaxeit.reconstruct.checks import as_frames, blocks, check_against_reference, check_protocol
+from jaxeit.reconstruct.gauss_newton import Fit, fit_background, gauss_newton
 from jaxeit.reconstruct.methods import Tikhonov
 from jaxeit.reconstruct.noise import Nuisance, error_scales
 from jaxeit.reconstruct.priors import GaussianField, Prior
-from jaxeit.reconstruct.problem import Inverse, LinearProblem, Method
+from jaxeit.reconstruct.problem import Inverse, LinearProblem, Method, data_basis
 from jaxeit.reconstruct.result import Reconstruction, require_room
 from jaxeit.tomography.eit import EIT
 
@@ -57,7 +57,8 @@ class DifferenceImager:
         present = np.frombuffer(mask, bool)
         nuisance = Nuisance(self._drift[present])
         jacobian = nuisance.whiten(self._jacobian[present])
-        problem = LinearProblem(jacobian, self._model.mesh, self._model.protocol.independent)
+        basis = data_basis(jacobian, self._model.protocol.independent)
+        problem = LinearProblem(jacobian, self._model.mesh, basis)
         return nuisance, problem, self._method(problem)
 
     def __call__(self, voltages: Any) -> Reconstruction:
@@ -65,23 +66,16 @@ class DifferenceImager:
         model = self._model
         frames = as_frames(voltages, model, "voltages")
         require_room(len(frames), len(model.mesh.cells))
-        changes = (frames - self._reference) / self._scales
-        groups: dict[bytes, list[int]] = {}
-        for number, present in enumerate(~np.isnan(changes)):
-            if not present.any():
-                raise ValueError(f"Frame {number + 1} has no value that the reference has too.")
-            groups.setdefault(present.tobytes(), []).append(number)
         if self._check:
             check_against_reference(frames, self._reference)
-
         values, misfit = np.empty((len(frames), len(model.mesh.cells))), np.empty(len(frames))
-        for mask, members in progress(groups.items(), "Patterns of missing values"):
-            nuisance, problem, inverse = self._prepared(mask)
-            for rows in np.array_split(members, len(members) // 2048 + 1):
-                data = nuisance.whiten(changes[rows][:, np.frombuffer(mask, bool)].T).T
-                values[rows] = images = inverse(data)
-                left = np.linalg.norm(data - images @ problem.jacobian.T, axis=1)
-                misfit[rows] = left / np.maximum(np.linalg.norm(data, axis=1), 1e-300)
+        for rows, present in progress(blocks(frames, self._reference), "Blocks of frames"):
+            nuisance, problem, inverse = self._prepared(present.tobytes())
+            changes = (frames[rows] - self._reference) / self._scales
+            data = nuisance.whiten(changes[:, present].T).T
+            values[rows] = images = inverse(data)
+            left = np.linalg.norm(data - images @ problem.jacobian.T, axis=1)
+            misfit[rows] = left / np.maximum(np.linalg.norm(data, axis=1), 1e-300)
         background = np.full(len(frames), self.fit.background)
         contacts = np.tile(self.fit.contact_impedance, (len(frames), 1))
         return _result(model, voltages, False, values, background, contacts, misfit)
@@ -114,8 +108,8 @@ def absolute(
     Args:
         voltages: (n,) or (frames, n) volts, with NaN for missing ones.
         prior: by default `GaussianField()`; `TotalVariation()` gives sharp edges.
-        reference: a frame of the same body when uniform. What the model cannot explain in it is
-            taken for the rig's own error, and removed from every frame.
+        reference: a frame from the same rig, best of a uniform body. What the model cannot explain
+            in it is taken for the rig's own error, and removed from every frame.
         strength: as in `Tikhonov`.
         check: whether to raise `ProtocolMismatch` for voltages that do not fit the model.
     """
@@ -123,23 +117,41 @@ def absolute(
     require_room(len(frames), len(model.mesh.cells))
     if strength is not None:
         require_positive(strength=strength)
-    typical = frames[0] if reference is None else _mean_frame(reference, model)
-    if check:
-        check_protocol(model, typical)
-        check_against_reference(frames, typical)
-    start = fit_background(model, typical)
+    calibrated = None
     if reference is not None:
-        frames = frames - typical + np.asarray(start.solution.voltages)
+        reference = _mean_frame(reference, model)
+        if check:
+            check_protocol(model, reference)
+            check_against_reference(frames, reference)
+        calibrated = fit_background(model, reference)
+        frames = as_frames(frames - _rig_error(calibrated, reference), model, "calibrated voltages")
     rows = []
     for frame in progress(frames, "Frames"):
-        own = start if reference is not None else fit_background(model, frame)
-        fit = gauss_newton(own.solution.model, frame, own.conductivity, prior or GaussianField(), strength)
+        if check and calibrated is None:
+            check_protocol(model, frame)
+        start = calibrated or fit_background(model, frame)
+        fit = gauss_newton(
+            start.solution.model, frame, start.conductivity, prior or GaussianField(), strength
+        )
         rows.append((fit.conductivity, fit.background, fit.contact_impedance, fit.misfit))
     return _result(model, voltages, True, *map(np.array, zip(*rows, strict=True)))
 
 
+def _rig_error(uniform: Fit, reference: Floats) -> Floats:
+    """What a uniform body leaves of the reference; or a smooth one, if it is plainly uneven."""
+    fit = uniform
+    if uniform.misfit > 0.05:
+        smooth = gauss_newton(
+            uniform.solution.model, reference, uniform.conductivity, GaussianField()
+        )
+        fit = smooth if smooth.misfit < uniform.misfit / 2 else uniform
+    return reference - np.asarray(fit.solution.voltages)
+
+
 def _mean_frame(reference: Any, model: EIT) -> Floats:
-    return np.ma.masked_invalid(as_frames(reference, model, "reference")).mean(axis=0).filled(np.nan)
+    return (
+        np.ma.masked_invalid(as_frames(reference, model, "reference")).mean(axis=0).filled(np.nan)
+    )
 
 
 def _result(model: EIT, voltages: Any, is_absolute: bool, *per_frame: Floats) -> Reconstruction:

@@ -7,7 +7,6 @@ data. Fix it to make the inverse linear, as a time series needs.
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.optimize import brentq
 
 from jaxeit.arrays import Floats, require_positive
 from jaxeit.progress import progress
@@ -46,7 +45,9 @@ class Tikhonov(_PositiveOptions):
         def reweighted(frame: Floats) -> Floats:
             estimate = spectrum.tikhonov(frame[None], *options)[0]
             for _ in range(REWEIGHTINGS):
-                estimate = Spectrum(problem, self.prior, estimate).tikhonov(frame[None], *options)[0]
+                estimate = Spectrum(problem, self.prior, estimate).tikhonov(frame[None], *options)[
+                    0
+                ]
             return estimate
 
         return lambda data: np.array([reweighted(frame) for frame in progress(data, "Frames")])
@@ -98,7 +99,7 @@ class GREIT(_PositiveOptions):
             centre. The paper recommends 0.5.
     """
 
-    blob: float = 0.08
+    blob: float = 0.1
     noise_figure: float | None = None
 
     def __call__(self, problem: LinearProblem) -> Inverse:
@@ -107,6 +108,8 @@ class GREIT(_PositiveOptions):
         spectrum.images = blur(spectrum.images * mesh.volumes) / blur(mesh.volumes[None])
         if self.noise_figure is None:
             return spectrum.tikhonov
+
+        from scipy.optimize import brentq
 
         shares = mesh.volumes / mesh.volumes.sum()
         distances = np.linalg.norm(mesh.centres - shares @ mesh.centres, axis=1)
@@ -153,21 +156,26 @@ class ART(_PositiveOptions):
 
     def __call__(self, problem: LinearProblem) -> Inverse:
         if self.relaxation >= 2:
-            raise ValueError(f"ART diverges unless the relaxation is below 2; it is {self.relaxation}.")
+            raise ValueError(
+                f"ART diverges unless the relaxation is below 2; it is {self.relaxation}."
+            )
         rows, directions = problem.jacobian, problem.jacobian / problem.mesh.volumes
         norms = np.einsum("ij,ij->i", rows, directions)
         directions *= self.relaxation / np.where(norms > 0, norms, np.inf)[:, None]
         blocks = [slice(start, start + 64) for start in range(0, len(rows), 64)]
         # Within a block, what each correction does to the later residuals is solved for at once.
         coupled = [
-            np.linalg.inv(np.eye(len(rows[b])) + np.triu(directions[b] @ rows[b].T, 1)) for b in blocks
+            np.linalg.inv(np.eye(len(rows[b])) + np.triu(directions[b] @ rows[b].T, 1))
+            for b in blocks
         ]
 
         def invert(data: Floats) -> Floats:
             values = np.zeros((len(data), rows.shape[1]))
             for _ in progress(range(self.sweeps), "Sweeps"):
                 for block, coupling in zip(blocks, coupled, strict=True):
-                    values += (data[:, block] - values @ rows[block].T) @ coupling @ directions[block]
+                    values += (
+                        (data[:, block] - values @ rows[block].T) @ coupling @ directions[block]
+                    )
             return values
 
         return invert
@@ -192,7 +200,7 @@ class GVSPM(_PositiveOptions):
 
         def invert(data: Floats) -> Floats:
             # Every iterate is a sum of rows, so only its weights are kept.
-            wanted = data @ problem.basis / _lengths(data)
+            wanted = problem.reduce(data) / _lengths(data)
             weights = wanted.copy()
             for _ in progress(range(self.iterations), "Iterations"):
                 pattern = weights @ gram

@@ -55,6 +55,22 @@ def area_error(image: Any, truth: Any, weights: Any = 1.0, threshold: float = 0.
     return 0.0 if found == true else _ratio(abs(true - found), found)
 
 
+def count_objects(image: Any, threshold: float = 0.35) -> tuple[int, int]:
+    """(resistive, conductive): the peaks of each sign in a difference image.
+
+    A peak counts if it reaches `threshold` of the largest, after a blur of 1/64 of the width.
+    """
+    from scipy import ndimage
+
+    blurred = ndimage.gaussian_filter(np.nan_to_num(image), len(image) / 64)
+    least, window = threshold * abs(blurred).max(), len(image) // 12 + 2
+    resistive, conductive = (
+        ndimage.label((side == ndimage.maximum_filter(side, window)) & (side > least))[1]
+        for side in (-blurred, blurred)
+    )
+    return resistive, conductive
+
+
 class FiguresOfMerit(NamedTuple):
     """GREIT's figures (Adler et al., Physiol. Meas. 30:S35, 2009). The blob is where the image
     exceeds a quarter of its peak, and the circle has the blob's area and centre."""

@@ -14,33 +14,35 @@ from jaxeit.mesh.core import Mesh
 Inverse = Callable[[Floats], Floats]
 
 
+def data_basis(jacobian: Floats, rank: int) -> Floats | None:
+    """(n, k) orthonormal columns that span a Jacobian of at most this rank; None if k is near n."""
+    if rank + 8 >= len(jacobian):
+        return None
+    mixing = np.random.default_rng(0).standard_normal((jacobian.shape[1], rank + 8))
+    return np.linalg.qr(jacobian @ mixing)[0]
+
+
 @dataclass(frozen=True)
 class LinearProblem:
     """data = jacobian @ values + noise, where the noise has the same deviation in every datum.
 
     Args:
         jacobian: (n, E).
-        rank: an upper bound on its rank, if one below n is known. It only saves time.
+        basis: (n, k) orthonormal columns that span it, if the data are redundant. It saves time.
     """
 
     jacobian: Floats
     mesh: Mesh
-    rank: int | None = None
+    basis: Floats | None = None
 
-    @cached_property
-    def basis(self) -> Floats:
-        """(n, k) orthonormal columns that span all the data that the model can give."""
-        count, cells = self.jacobian.shape
-        if self.rank is None or self.rank + 8 >= count:
-            return np.eye(count)
-        mixing = np.random.default_rng(0).standard_normal((cells, self.rank + 8))
-        return np.linalg.qr(self.jacobian @ mixing)[0]
+    def reduce(self, data: Floats) -> Floats:
+        """Rows of data (..., n) in the basis: (..., k)."""
+        return data if self.basis is None else data @ self.basis
 
     @cached_property
     def reduced(self) -> Floats:
-        """(k, E) the Jacobian in that basis."""
-        count, size = self.basis.shape
-        return self.jacobian if count == size else self.basis.T @ self.jacobian
+        """(k, E) the Jacobian in the basis."""
+        return self.reduce(self.jacobian.T).T
 
 
 class Method(Protocol):

@@ -14,7 +14,7 @@ MAX_GRID_POINTS = 4_000_000
 
 
 def jumps(mesh: Mesh) -> tuple[sp.csr_array, Floats, Floats]:
-    """For the I inner facets: the (I, E) difference across each, its size, and the cells' distance."""
+    """For I inner facets: the (I, E) difference across each, its size, and its cells' distance."""
     pairs, centres = mesh.topology.neighbours, mesh.centres
     entries = np.tile([1.0, -1.0], len(pairs)), (np.arange(pairs.size) // 2, pairs.ravel())
     difference = sp.csr_array(entries, shape=(len(pairs), len(centres)))

@@ -21,20 +21,23 @@ class Spectrum:
         images: (k, E) the image of each mode, scaled to give `powers` times its data.
     """
 
-    def __init__(self, problem: LinearProblem, prior: Prior, estimate: Floats | None = None) -> None:
+    def __init__(
+        self, problem: LinearProblem, prior: Prior, estimate: Floats | None = None
+    ) -> None:
         spread = prior.apply(problem.reduced, problem, estimate)
         powers, vectors = np.linalg.eigh(spread @ problem.reduced.T)
         if not powers[-1] > 0:
             raise ValueError("The measurements do not depend on the conductivity.")
         kept = np.flatnonzero(powers > 1e-13 * powers[-1])[::-1]
         scale = powers[kept].mean()
-        self.powers, self.modes = powers[kept] / scale, problem.basis @ vectors[:, kept]
-        self.images = vectors[:, kept].T @ spread / scale
+        self.powers, vectors = powers[kept] / scale, vectors[:, kept]
+        self.modes = vectors if problem.basis is None else problem.basis @ vectors
+        self.images = vectors.T @ spread / scale
 
     def strengths(self, data: Floats, model_error: float = MODEL_ERROR) -> Floats:
         """(frames, 1): for each row of data the strength under which it is likeliest.
 
-        The scale of the signal is fitted along with it. The least strength is `model_error` squared.
+        The signal's scale is fitted with it. The least strength is `model_error` squared.
         """
         candidates = np.geomspace(model_error**2, 1e4, 121)
         energies = (data @ self.modes) ** 2

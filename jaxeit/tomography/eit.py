@@ -25,12 +25,13 @@ from jaxeit.fem.elements import contact_weights, stiffness_weights
 from jaxeit.fem.network import Network
 from jaxeit.mesh.core import Body, Mesh, checked_electrodes
 from jaxeit.mesh.simplices import barycentric_gradients, is_flat, signed_volumes
+from jaxeit.model import ForwardModel, transformable
 from jaxeit.tomography.protocol import Protocol, is_balanced
 
 MAX_JACOBIAN_ENTRIES = 500_000_000
 
 
-class EIT(eqx.Module):
+class EIT(ForwardModel):
     """The forward model: `model(conductivity)` gives the measured voltages.
 
     It composes with `jit`, `vmap`, `grad` and `jvp`, and is differentiable in its own arrays too:
@@ -45,7 +46,7 @@ class EIT(eqx.Module):
     mesh: Mesh
     protocol: Protocol
     contact_impedance: Numbers
-    depth: float = eqx.field(static=True)
+    depth: Numbers
     unit: str = eqx.field(static=True)  # of conductivity: S/m, or S in 2D without a depth
     _contacts: Fixed = eqx.field(static=True)  # (F, d + 1) each facet's nodes, and its electrode
     _network: Network = eqx.field(static=True)
@@ -62,12 +63,13 @@ class EIT(eqx.Module):
         patches = checked_electrodes(mesh, electrodes)
         if protocol.electrodes != len(patches):
             raise ValueError(
-                f"The protocol is for {protocol.electrodes} electrodes, but there are {len(patches)}."
+                f"The protocol is for {protocol.electrodes} electrodes, "
+                f"but there are {len(patches)}."
             )
         if depth is not None and mesh.dimension == 3:
             raise ValueError("Only a 2D model takes a depth.")
         self.mesh, self.protocol = mesh, protocol
-        self.depth = 1.0 if depth is None else float(depth)
+        self.depth = as_parameter(1.0 if depth is None else float(depth), "depth")
         self.unit = "S" if mesh.dimension == 2 and depth is None else "S/m"
         require_positive(depth=self.depth)
         self.contact_impedance = as_parameter(
@@ -87,15 +89,19 @@ class EIT(eqx.Module):
         """
         return _voltages(self, _checked(self, conductivity))
 
+    @transformable
     def solve(self, conductivity: Any) -> "Solution":
         """One solve that gives the voltages, the potentials inside and the Jacobians."""
         return Solution(self, *_solve(self, _checked(self, conductivity)))
 
+    @transformable
     def jacobian(self, conductivity: Any) -> Array:
         """(n, E) derivatives of the voltages by each cell's conductivity, in V/(S/m)."""
         return self.solve(conductivity).jacobian()
 
-    def replace(self, *, contact_impedance: Any = None, currents: Any = None, nodes: Any = None) -> "EIT":
+    def replace(
+        self, *, contact_impedance: Any = None, currents: Any = None, nodes: Any = None
+    ) -> "EIT":
         """The model with new values of the same shapes. It shares the plan and the compiled code.
 
         To differentiate by them: `jax.grad(lambda z: loss(model.replace(contact_impedance=z)(s)))`.
@@ -136,7 +142,9 @@ class EIT(eqx.Module):
     def _contact_weights(self, corners: Array) -> Array:
         """(F, links). A point electrode is a facet of unit area whose corners coincide."""
         is_point = self._contacts.values[:, 0] == self._contacts.values[:, 1]
-        unit = np.array([[0, 0], [1, 0]] if self.mesh.dimension == 2 else [[0, 0, 0], [1, 0, 0], [0, 2, 0]])
+        unit = np.array(
+            [[0, 0], [1, 0]] if self.mesh.dimension == 2 else [[0, 0, 0], [1, 0, 0], [0, 2, 0]]
+        )
         weights = contact_weights(jnp.where(is_point[:, None, None], unit, corners))
         return jnp.where(is_point[:, None], weights, self.depth * weights)
 
@@ -145,11 +153,14 @@ class EIT(eqx.Module):
         cells, facets = self._geometry()
         impedance = _like(self.contact_impedance, conductivity)
         coefficients = jnp.concatenate([conductivity, 1 / impedance[self._contacts.values[:, -1]]])
-        weights = jnp.concatenate([self.depth * stiffness_weights(cells), self._contact_weights(facets)])
+        weights = jnp.concatenate(
+            [self.depth * stiffness_weights(cells), self._contact_weights(facets)]
+        )
         volumes = signed_volumes(cells) * self.mesh.topology.orientation
         valid = (
             ((volumes * volumes[0] > 0) & ~is_flat(cells)).all()
             & is_positive(impedance).all()
+            & is_positive(self.depth)
             & is_balanced(self.protocol.currents).all()
             & is_balanced(self.protocol.probes).all()
             & is_positive(conductivity).all()
@@ -176,7 +187,7 @@ class Solution(eqx.Module):
     """The fields in a body at one conductivity. Get it from `EIT.solve`.
 
     Attributes:
-        fields: (N + L, L) volts at the nodes and electrodes, for 1 A from each electrode to the last.
+        fields: (N + L, L) volts at nodes and electrodes, for 1 A from each electrode to the last.
         voltages: (n,) as the model gives them.
     """
 
@@ -215,7 +226,9 @@ class Solution(eqx.Module):
             sum(hat[axis][:, None] * rise for hat, rise in zip(hats[1:], rises, strict=True))
             for axis in range(model.mesh.dimension)
         ]
-        return self._products(gradients, [-model.depth * abs(volumes)] * len(gradients))
+        return self._products(
+            gradients, [-_like(model.depth, self.fields) * abs(volumes)] * len(gradients)
+        )
 
     @jax.jit
     def contact_jacobian(self) -> Array:
@@ -298,6 +311,8 @@ def _like(tree: Any, model: Array) -> Any:
     """The arrays, each still real or complex, at the precision of `model`."""
     real = jnp.finfo(model.dtype).dtype
     return jax.tree.map(
-        lambda x: jnp.asarray(x, jnp.promote_types(real, "complex64") if jnp.iscomplexobj(x) else real),
+        lambda x: jnp.asarray(
+            x, jnp.promote_types(real, "complex64") if jnp.iscomplexobj(x) else real
+        ),
         tree,
     )

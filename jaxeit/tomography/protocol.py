@@ -74,7 +74,10 @@ class Protocol(eqx.Module):
 
     def check_balance(self) -> None:
         """Raise unless the currents and the probes sum to zero. Traced values are passed over."""
-        for name, columns in (("currents of injection", self.currents), ("weights of probe", self.probes)):
+        for name, columns in (
+            ("currents of injection", self.currents),
+            ("weights of probe", self.probes),
+        ):
             if not is_traced(columns) and not (good := is_balanced(np.asarray(columns))).all():
                 raise ValueError(
                     f"The {name} {good.argmin()} must be finite and sum to zero, but sum to "
@@ -179,8 +182,8 @@ class Protocol(eqx.Module):
         """
         require_electrode_count(electrodes)
         require_positive(current=current)
-        phases = np.outer(np.arange(electrodes), np.arange(1, electrodes // 2 + 1))
-        phases = 2 * np.pi * phases / electrodes
+        turns = np.outer(np.arange(electrodes), np.arange(1, electrodes // 2 + 1))
+        phases = 2 * np.pi * turns / electrodes
         patterns = np.c_[np.cos(phases), np.sin(phases)][:, : electrodes - 1]
         return cls(current * patterns, np.eye(electrodes) - 1 / electrodes, magnitudes=magnitudes)
 

@@ -1,0 +1,65 @@
+"""The resistor network against dense linear algebra."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jaxeit.fem import ordering, solve
+from jaxeit.fem.network import Network, corner_pairs
+
+
+def random_network(rng, size, terminals, corners):
+    chain = (np.arange(size)[:, None] + np.arange(corners)) % size  # keeps it connected
+    extra = rng.integers(0, size, (size // 2, corners))  # with links from a node to itself
+    elements = rng.permutation(size)[np.r_[chain, extra]]
+    weights = rng.uniform(0.1, 1, (len(elements), len(corner_pairs(corners))))
+    return elements, Network(elements, terminals), weights
+
+
+def dense_fields(elements, network, coefficients, weights):
+    ends = np.eye(network.size)[elements[:, corner_pairs(elements.shape[1])].reshape(-1, 2)]
+    incidence = (ends[:, 0] - ends[:, 1])[:, :-1]
+    matrix = incidence.T @ ((coefficients[:, None] * weights).reshape(-1, 1) * incidence)
+    return np.pad(np.linalg.inv(matrix), (0, 1))[:, -network.terminals :]
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 999), st.integers(1, 70), st.integers(2, 9), st.integers(2, 4), st.booleans())
+def test_random_networks(seed, free, terminals, corners, is_complex):
+    rng = np.random.default_rng(seed)
+    elements, network, weights = random_network(rng, free + terminals, terminals, corners)
+    coefficients = rng.lognormal(0, 2, len(elements))
+    if is_complex:
+        coefficients = coefficients * np.exp(1j * rng.uniform(-1.5, 1.5, len(elements)))
+    weights = weights.astype(coefficients.dtype)
+    expected = dense_fields(elements, network, coefficients, weights)
+    fields = jax.jit(solve.fields, static_argnums=0)(network, coefficients, weights)
+    np.testing.assert_allclose(fields, expected, atol=1e-10 * abs(expected).max())
+
+
+@pytest.mark.parametrize("count", [1, 3, 70])  # alone, four to a group, and the scalar plan
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_every_batch_layout(count, dtype):
+    rng = np.random.default_rng(count)
+    elements, network, weights = random_network(rng, 45, 5, 3)
+    stack = rng.lognormal(0, 1, (count, len(elements))) * (1 + 0.5j if dtype is complex else 1)
+    batched = jax.jit(jax.vmap(lambda each: solve.resistance(network, each, weights.astype(dtype))))
+    expected = [dense_fields(elements, network, each, weights)[-5:] for each in stack]
+    np.testing.assert_allclose(batched(stack), expected, atol=1e-12)
+
+
+def test_the_solve_has_no_host_callback_and_lowers_for_accelerators():
+    elements, network, weights = random_network(np.random.default_rng(0), 20, 3, 3)
+    gradient = jax.jit(jax.grad(lambda each: solve.resistance(network, each, weights).sum()))
+    traced = gradient.trace(np.ones(len(elements)))
+    for platform in ("cpu", "cuda", "tpu"):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert "callback" not in text and "custom_call" not in text
+
+
+def test_too_large_a_factor_is_refused(monkeypatch):
+    monkeypatch.setattr(ordering, "MAX_FACTOR_ENTRIES", 50)
+    with pytest.raises(ValueError, match="too large.*coarser mesh"):
+        random_network(np.random.default_rng(0), 60, 3, 3)
