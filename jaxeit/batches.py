@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -12,8 +13,8 @@ import numpy as np
 from jaxeit.arrays import is_traced
 from jaxeit.progress import progress
 
-CHUNK_BYTES = 2**21
-MAX_CHUNK = 256
+CHUNK_BYTES = 2**22
+MAX_CHUNK = 512
 
 
 def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = None) -> Any:
@@ -24,7 +25,7 @@ def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = Non
 
     Args:
         stack: an array, such as conductivities (samples, E), or a pytree of them.
-        chunk: samples per compiled call; by default about 2 MB of them.
+        chunk: samples per compiled call; by default about 4 MB of them.
 
     Returns:
         The model's results, stacked as NumPy arrays; inside a transformation, as JAX arrays.
@@ -39,44 +40,45 @@ def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = Non
     count = len(leaves[0])
     if chunk is not None and chunk < 1:
         raise ValueError(f"A chunk must hold at least one sample, not {chunk}.")
-    if count == 0:
-        shapes = eqx.filter_eval_shape(_apply, model, stack)
-        return jax.tree.map(lambda x: np.empty(x.shape, x.dtype), shapes)
     devices = jax.local_devices()
     workers = max(len(devices), _cores() if devices[0].platform == "cpu" else 1)
-    size = chunk or _chunk_size(count, sum(leaf.nbytes for leaf in leaves) // count, workers)
+    size = chunk or _chunk_size(count, sum(x.nbytes for x in leaves) // max(count, 1), workers)
     if traced:
         return jax.lax.map(lambda sample: model(sample), stack, batch_size=size)
 
-    def run(start: int) -> Any:
+    # Split the model once; `filter_jit` would do it for each chunk, holding the interpreter's lock.
+    parts, structure = jax.tree.flatten(model)
+    arrays = [part if eqx.is_array(part) else None for part in parts]
+    static = structure, tuple(None if eqx.is_array(part) else part for part in parts)
+    sample = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), stack)
+    shapes = _apply.eval_shape(static, arrays, sample)
+    outputs = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), shapes)
+
+    def run(start: int) -> None:
         # The last chunk repeats its final sample, so that one shape is compiled.
         rows = slice(start, start + size)
-        padded = np.minimum(np.arange(start, start + size), count - 1)
-        part = jax.tree.map(lambda x: x[rows if start + size <= count else padded], stack)
+        taken = rows if rows.stop <= count else np.arange(start, rows.stop).clip(max=count - 1)
         with jax.default_device(devices[start // size % len(devices)]):
-            results = jax.tree.map(lambda x: np.asarray(x)[: count - start], _apply(model, part))
-        _raise_for_bad_sample(model, part, results, start)
-        return results
+            results = _apply(static, arrays, jax.tree.map(lambda x: x[taken], stack))
+        for whole, part in zip(jax.tree.leaves(outputs), jax.tree.leaves(results), strict=True):
+            whole[rows] = np.asarray(part)[: count - start]
+            for row in np.flatnonzero(np.isnan(whole[rows]).all(axis=tuple(range(1, whole.ndim)))):
+                _call_alone(model, stack, start + row)
 
-    def store(start: int) -> None:
-        for whole, part in zip(jax.tree.leaves(outputs), jax.tree.leaves(run(start)), strict=True):
-            whole[start : start + size] = part
-
-    sample = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), stack)
-    shapes = eqx.filter_eval_shape(_apply, model, sample)
-    outputs = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), shapes)
     starts = range(0, count, size)
     pool = ThreadPoolExecutor(workers)  # compiled calls release the interpreter's lock
     try:
-        for _ in progress(pool.map(store, starts), "Simulating", len(starts)):
+        for _ in progress(pool.map(run, starts), "Simulating", len(starts)):
             pass
     finally:
         pool.shutdown(cancel_futures=True)
     return outputs
 
 
-@eqx.filter_jit
-def _apply(model: Callable[[Any], Any], samples: Any) -> Any:
+@partial(jax.jit, static_argnums=0)
+def _apply(static: Any, arrays: list[Any], samples: Any) -> Any:
+    structure, others = static
+    model = structure.unflatten(eqx.combine(arrays, list(others)))
     return jax.vmap(lambda sample: model(sample))(samples)
 
 
@@ -85,18 +87,15 @@ def _cores() -> int:
 
 
 def _chunk_size(count: int, sample_bytes: int, workers: int) -> int:
-    """A power of two, so that few sizes are ever compiled, that gives every worker some."""
-    most = min(MAX_CHUNK, CHUNK_BYTES // max(sample_bytes, 1), count // workers)
+    """A power of two, so that few sizes are ever compiled, that gives every worker several."""
+    share = max(count // (8 * workers), min(64, count // workers))
+    most = min(MAX_CHUNK, CHUNK_BYTES // max(sample_bytes, 1), share)
     return 2 ** (max(most, 4).bit_length() - 1)
 
 
-def _raise_for_bad_sample(
-    model: Callable[[Any], Any], samples: Any, results: Any, start: int
-) -> None:
+def _call_alone(model: Callable[[Any], Any], stack: Any, row: int) -> None:
     """Compiled code answers bad input with NaN. Called alone, the model names the cause."""
-    for leaf in jax.tree.leaves(results):
-        for row in np.flatnonzero(np.isnan(leaf).reshape(len(leaf), -1).all(axis=1)):
-            try:
-                model(jax.tree.map(lambda x, row=row: x[row], samples))
-            except ValueError as error:
-                raise ValueError(f"Sample {start + row}: {error}") from None
+    try:
+        model(jax.tree.map(lambda x: x[row], stack))
+    except ValueError as error:
+        raise ValueError(f"Sample {row}: {error}") from None

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from jaxeit.fem import ordering, solve
 from jaxeit.fem.network import Network, corner_pairs
+from jaxeit.fem.plan import make_plan
 
 
 def random_network(rng, size, terminals, corners):
@@ -63,3 +64,14 @@ def test_too_large_a_factor_is_refused(monkeypatch):
     monkeypatch.setattr(ordering, "MAX_FACTOR_ENTRIES", 50)
     with pytest.raises(ValueError, match="too large.*coarser mesh"):
         random_network(np.random.default_rng(0), 60, 3, 3)
+
+
+def test_the_large_tiles_of_large_meshes():
+    rng = np.random.default_rng(0)
+    elements, network, weights = random_network(rng, 90, 5, 4)
+    network.tiled_plan = make_plan(network.edges, network._ordering, 5, tile=8, unroll=2)
+    coefficients = rng.lognormal(0, 1, len(elements))
+    fields = jax.jit(lambda each: solve.fields(network, each, weights))(coefficients)
+    np.testing.assert_allclose(
+        fields, dense_fields(elements, network, coefficients, weights), atol=1e-12
+    )

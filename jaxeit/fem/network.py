@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from jaxeit.arrays import Fixed, Indices
+from jaxeit.fem.ordering import order_nodes
 from jaxeit.fem.plan import Plan, make_plan
 
 
@@ -34,10 +35,12 @@ class Network(Fixed):
         #: (M, 2) distinct node pairs; and (C, links), the pair that each link joins.
         self.edges = np.stack(np.divmod(distinct, self.size), axis=1)
         self.edge_of_link = edge_of_link.reshape(keys.shape)
-        # Four doubles fill a vector; larger tiles lose more to padding than they gain.
-        self.tiled_plan = make_plan(self.edges, self.size, terminals, tile=4, unroll=2)
+        self._ordering = order_nodes(self.edges, self.size, self.size - terminals)
+        # Four doubles fill a vector. Larger tiles lose to padding, until the tables grow large.
+        tile = 4 if self._ordering.multiplications < 300_000_000 else 8
+        self.tiled_plan = make_plan(self.edges, self._ordering, terminals, tile=tile, unroll=2)
 
     @cached_property
     def scalar_plan(self) -> Plan:
         """A plan without tiles, and so without padding."""
-        return make_plan(self.edges, self.size, self.terminals, tile=1, unroll=4)
+        return make_plan(self.edges, self._ordering, self.terminals, tile=1, unroll=4)

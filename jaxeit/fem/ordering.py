@@ -2,15 +2,24 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import spilu
 
 from jaxeit.arrays import Indices
+from jaxeit.fem.dissection import dissect
 
 MAX_FACTOR_ENTRIES = 50_000_000
 MAX_MULTIPLICATIONS = 10_000_000_000
+
+
+class Ordering(NamedTuple):
+    """The free nodes' places, each place's parent in the elimination tree, and the work."""
+
+    rank: Indices
+    parents: Indices
+    multiplications: int
 
 
 def _upper_pattern(edges: Indices, size: int) -> sp.csr_array:
@@ -41,22 +50,20 @@ def filled_rows(edges: Indices, size: int) -> Iterator[set[int]]:
             inherited[parent] = larger
 
 
-def tile_positions(edges: Indices, size: int, free: int, tile: int) -> Indices:
-    """Matrix rows, with gaps, for the first `free` of `size` nodes, joined by (M, 2) edges.
-
-    The order keeps fill low, and each run of `tile` rows has much the same fill.
-    """
-    rank = np.r_[_minimum_degree(edges[edges.max(axis=1) < free], free), np.arange(free, size)]
-    rows = islice(filled_rows(rank[edges], size), free)
-    parents, lengths = np.array([(min(row, default=free), len(row)) for row in rows]).T
-    parents = np.minimum(parents, free)
-    entries, multiplications = lengths.sum(), (lengths**2).sum() // 2
-    if entries > MAX_FACTOR_ENTRIES or multiplications > MAX_MULTIPLICATIONS:
-        raise ValueError(
-            f"The mesh is too large: its factor has {entries:,} entries (limit "
-            f"{MAX_FACTOR_ENTRIES:,}) and takes {multiplications:,} multiplications (limit "
-            f"{MAX_MULTIPLICATIONS:,}). Use a coarser mesh."
-        )
+def order_nodes(edges: Indices, size: int, free: int) -> Ordering:
+    """An order with little fill for the first `free` of `size` nodes, joined by (M, 2) edges."""
+    upper = _upper_pattern(edges[edges.max(axis=1) < free], free).astype(float)
+    rank = np.r_[dissect(upper + upper.T), np.arange(free, size)]
+    parents, lengths = np.empty((2, free), np.int64)
+    entries = multiplications = 0
+    for row, filled in enumerate(islice(filled_rows(rank[edges], size), free)):
+        parents[row], lengths[row] = min(min(filled, default=free), free), len(filled)
+        entries, multiplications = entries + len(filled), multiplications + len(filled) ** 2 // 2
+        if entries > MAX_FACTOR_ENTRIES or multiplications > MAX_MULTIPLICATIONS:
+            raise ValueError(
+                f"The mesh is too large: its factor passes the limit of {MAX_FACTOR_ENTRIES:,} "
+                f"entries or {MAX_MULTIPLICATIONS:,} multiplications. Use a coarser mesh."
+            )
 
     # Keep each subtree together, for the cache's sake.
     order = _postorder(parents)
@@ -70,11 +77,12 @@ def tile_positions(edges: Indices, size: int, free: int, tile: int) -> Indices:
     earliest = np.arange(size)
     np.minimum.at(earliest, rank[edges].max(axis=1), rank[edges].min(axis=1))
     lined_up = np.lexsort((earliest[:free], np.r_[0, np.cumsum(~continues)]))
-    return _group(parents, tile)[np.argsort(lined_up)[rank[:free]]]
+    return Ordering(np.argsort(lined_up)[rank[:free]], parents, multiplications)
 
 
-def _group(parents: Indices, tile: int) -> Indices:
-    """Cut a postordered elimination tree into connected groups of up to `tile` rows."""
+def tile_positions(ordering: Ordering, tile: int) -> Indices:
+    """Matrix rows, with gaps, for the free nodes: each tile is a connected piece of the tree."""
+    parents = ordering.parents
     groups: list[list[int]] = []
     waiting: dict[int, list[list[int]]] = {}
     for row, parent in enumerate(parents.tolist()):
@@ -89,21 +97,7 @@ def _group(parents: Indices, tile: int) -> Indices:
     positions = np.empty(len(parents), np.int64)
     for number, group in enumerate(sorted(groups, key=max)):
         positions[group] = range(number * tile, number * tile + len(group))
-    return positions
-
-
-def _minimum_degree(edges: Indices, size: int) -> Indices:
-    upper = _upper_pattern(edges, size).astype(float)
-    graph = upper + upper.T
-    # SciPy offers SuperLU's ordering only through a factorisation; this one drops every entry.
-    return spilu(
-        (sp.diags_array(graph.sum(axis=1) + 1) - graph).tocsc(),
-        drop_tol=1e9,
-        fill_factor=1,
-        permc_spec="MMD_AT_PLUS_A",
-        diag_pivot_thresh=0,
-        options={"SymmetricMode": True},
-    ).perm_c
+    return positions[ordering.rank]
 
 
 def _postorder(parents: Indices) -> Indices:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxeit.arrays import Indices, count_within
-from jaxeit.fem.ordering import filled_rows, tile_positions
+from jaxeit.fem.ordering import Ordering, filled_rows, tile_positions
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,11 @@ class Plan:
     port_slots: Indices  # (terminals, terminals) where minus the resistance matrix is left
 
 
-def make_plan(edges: Indices, nodes: int, terminals: int, *, tile: int, unroll: int) -> Plan:
+def make_plan(
+    edges: Indices, ordering: Ordering, terminals: int, *, tile: int, unroll: int
+) -> Plan:
     """Plan the factorisation for (M, 2) edges, with `unroll` products in each step of a sum."""
-    free_positions = tile_positions(edges, nodes, nodes - terminals, tile)
+    free_positions = tile_positions(ordering, tile)
     free_tiles, port_tiles = int(free_positions.max()) // tile + 1, -(-terminals // tile)
     pivots, size = free_tiles + port_tiles, free_tiles + 2 * port_tiles
     terminal_rows = free_tiles * tile + np.arange(terminals)
@@ -69,7 +71,7 @@ def make_plan(edges: Indices, nodes: int, terminals: int, *, tile: int, unroll: 
     right = left + count_within(partners)
     targets = np.searchsorted(keys, columns[left] * size + columns[right])
 
-    grounded = edges == nodes - 1
+    grounded = edges == len(positions) - 1
     discarded = np.c_[grounded.any(axis=1), grounded] | (edges[:, :1] == edges[:, 1:])
     edge_slots = np.c_[slots(pairs), slots(pairs[:, [0, 0]]), slots(pairs[:, [1, 1]])]
     unused = np.setdiff1d(np.arange(pivots * tile), pairs[~discarded[:, 1:]])
