@@ -15,6 +15,11 @@ from jaxeit.progress import progress
 
 CHUNK_BYTES = 2**22
 MAX_CHUNK = 512
+# Each core has its own chunk, so an operation that is split between threads would only wait.
+ONE_THREAD = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 
 
 def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = None) -> Any:
@@ -75,7 +80,7 @@ def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = Non
     return outputs
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, compiler_options=ONE_THREAD)
 def _apply(static: Any, arrays: list[Any], samples: Any) -> Any:
     structure, others = static
     model = structure.unflatten(eqx.combine(arrays, list(others)))

@@ -87,6 +87,11 @@ def test_simulate_takes_any_function_of_any_pytree():
     assert np.isnan(result[1]["root"]).tolist() == [True] + [False] * 8
 
 
+def test_simulate_on_constants_inside_jit():
+    scaled = jax.jit(lambda factor: factor * je.simulate(MODEL, STACK[:4]))(2.0)
+    np.testing.assert_allclose(scaled[3], 2 * MODEL(STACK[3]), rtol=1e-10)
+
+
 def test_simulate_names_the_bad_sample():
     stack = STACK.copy()
     stack[277, 5] = -1

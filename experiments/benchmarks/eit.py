@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,6 @@ from experiments import common
 from experiments.benchmarks import peers
 
 Row = dict[str, Any]
-SECONDS_PER_RACE = 5
 RINGS = {"576": 12, "3136": 28, "16384": 64, "65536": 128}
 UNSEEN = ("disc16", "disc32", "chest32", "fine_disc32", "cylinder32")
 
@@ -53,12 +53,12 @@ def samples(model: je.EIT, count: int) -> np.ndarray:
     return np.random.default_rng(0).uniform(0.5, 2, (count, len(model.mesh.cells)))
 
 
-def race(inputs: Any, *contenders: Callable[[Any], Any]) -> list[float]:
+def race(inputs: Any, *contenders: Callable[[Any], Any], seconds: float = 5) -> list[float]:
     """Median seconds per call of each contender, cycling through the inputs."""
     times: list[list[float]] = [[] for _ in contenders]
     for contender in contenders:
         jax.block_until_ready(contender(inputs[0]))
-    deadline, rounds = time.perf_counter() + SECONDS_PER_RACE, 0
+    deadline, rounds = time.perf_counter() + seconds, 0
     while time.perf_counter() < deadline or rounds < 5:
         rounds += 1
         for contender, taken in zip(contenders, times, strict=True):
@@ -105,7 +105,7 @@ def batch(shape: je.Body) -> Iterator[Row]:
         lambda stack, variant=variant: [variant(each) for each in stack[: len(stack) // 4]]
         for variant in checked(model, peers.cholmod(model))
     ]
-    ours, *theirs = race([stack], partial(je.simulate, model), *loops)
+    ours, *theirs = race([stack], partial(je.simulate, model), *loops, seconds=10)
     yield row("simulate, per sample", ours / len(stack), "CHOLMOD", 4 * min(theirs) / len(stack))
 
 
@@ -119,11 +119,11 @@ def two_cores(shape: je.Body) -> Iterator[Row]:
 
     def on(count: int, stack: np.ndarray) -> Any:
         for thread in Path("/proc/self/task").iterdir():
-            if thread.exists():
+            with suppress(ProcessLookupError):  # it has just ended
                 os.sched_setaffinity(int(thread.name), cores[:count])
         return je.simulate(model, stack)
 
-    two, one = race([stack], partial(on, 2), partial(on, 1))
+    two, one = race([stack], partial(on, 2), partial(on, 1), seconds=30)
     yield row("simulate on two cores, per sample", two / len(stack), "one core", one / len(stack))
 
 
