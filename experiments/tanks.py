@@ -93,10 +93,11 @@ def main() -> None:
             "KIT4 miscounted": wrong,
         }
         print(f"{name}: {time.perf_counter() - start:.0f} s", flush=True)
-        if name in ("gaussian", "absolute tv", "absolute tv alone"):
-            stem = name.replace(" ", "_")
-            je.plot.sheet(on_kit, list(KIT4_OBJECTS)).savefig(out / f"kit4_{stem}.png", dpi=55)
-            je.plot.sheet(on_ktc, ktc.names).savefig(out / f"ktc2023_{stem}.png", dpi=70)
+        if name == "gaussian":
+            je.plot.sheet(on_ktc, ktc.names).savefig(out / "ktc2023.png", dpi=70)
+        if name in ("gaussian", "absolute tv alone"):
+            picture = out / ("kit4_absolute.png" if on_kit.absolute else "kit4.png")
+            je.plot.sheet(on_kit, list(KIT4_OBJECTS)).savefig(picture, dpi=55)
 
     levels = {}
     for level in (7,) if options.quick else range(1, 8):

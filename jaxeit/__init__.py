@@ -28,8 +28,9 @@ else:
         if name == "read_rig":
             return import_module("jaxeit.io.rigs").read_rig
         if name == "__all__" or not name.startswith("_"):
-            api = import_module("jaxeit._api")
-            globals().update({each: getattr(api, each) for each in ("__all__", *api.__all__)})
+            api = vars(import_module("jaxeit._api"))
+            public = {key: value for key, value in api.items() if not key.startswith("_")}
+            globals().update(public, __all__=list(public))
         if name not in globals():
             raise AttributeError(f"module 'jaxeit' has no attribute {name!r}")
         return globals()[name]

@@ -1,94 +1,12 @@
 """The public names, which `jaxeit` offers at its top level."""
 
+# ruff: noqa: F401, F403
 from jaxeit.batches import simulate
 from jaxeit.io.frames import read_frames
 from jaxeit.io.meshes import read_eidors, read_mesh, write_vtk
 from jaxeit.io.tanks import read_tank
-from jaxeit.mesh import (
-    Body,
-    Mesh,
-    Pixels,
-    Regions,
-    chest,
-    cylinder,
-    disc,
-    extrude,
-    locate,
-    outline,
-    rectangle,
-    ring_disc,
-)
-from jaxeit.reconstruct import (
-    ART,
-    GREIT,
-    GVSPM,
-    NOSER,
-    TSVD,
-    BackProjection,
-    DifferenceImager,
-    Fit,
-    GaussianField,
-    Identity,
-    Landweber,
-    Laplacian,
-    LinearProblem,
-    ProtocolMismatch,
-    Reconstruction,
-    Tikhonov,
-    TotalVariation,
-    absolute,
-    check_protocol,
-    difference,
-    fit_background,
-    metrics,
-)
+from jaxeit.mesh import *
+from jaxeit.reconstruct import *
 from jaxeit.tomography.eit import EIT, Solution
 from jaxeit.tomography.phantoms import inclusions
 from jaxeit.tomography.protocol import Protocol
-
-__all__ = [
-    "ART",
-    "EIT",
-    "GREIT",
-    "GVSPM",
-    "NOSER",
-    "TSVD",
-    "BackProjection",
-    "Body",
-    "DifferenceImager",
-    "Fit",
-    "GaussianField",
-    "Identity",
-    "Landweber",
-    "Laplacian",
-    "LinearProblem",
-    "Mesh",
-    "Pixels",
-    "Protocol",
-    "ProtocolMismatch",
-    "Reconstruction",
-    "Regions",
-    "Solution",
-    "Tikhonov",
-    "TotalVariation",
-    "absolute",
-    "check_protocol",
-    "chest",
-    "cylinder",
-    "difference",
-    "disc",
-    "extrude",
-    "fit_background",
-    "inclusions",
-    "locate",
-    "metrics",
-    "outline",
-    "read_eidors",
-    "read_frames",
-    "read_mesh",
-    "read_tank",
-    "rectangle",
-    "ring_disc",
-    "simulate",
-    "write_vtk",
-]

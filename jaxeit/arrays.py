@@ -65,8 +65,13 @@ def as_indices(values: Any, name: str) -> Indices:
 
 
 def require_positive(**values: Any) -> None:
-    """Raise unless each value, or each of its entries, is finite and has a positive real part."""
+    """Raise unless each value, or each of its entries, is finite and has a positive real part.
+
+    Traced values are passed over.
+    """
     for name, value in values.items():
+        if is_traced(value):
+            continue
         array = np.asarray(value)
         good = is_positive(array)
         if not good.all():

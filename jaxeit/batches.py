@@ -9,6 +9,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from jaxeit.arrays import is_traced
 from jaxeit.progress import progress
@@ -35,7 +36,6 @@ def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = Non
     Returns:
         The model's results, stacked as NumPy arrays; inside a transformation, as JAX arrays.
     """
-    traced = is_traced((model, stack))
     convert: Any = jax.numpy.asarray if is_traced(stack) else np.asarray
     stack = jax.tree.map(convert, stack, is_leaf=lambda part: isinstance(part, list))
     leaves = jax.tree.leaves(stack)
@@ -48,7 +48,7 @@ def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = Non
     devices = jax.local_devices()
     workers = max(len(devices), _cores() if devices[0].platform == "cpu" else 1)
     size = chunk or _chunk_size(count, sum(x.nbytes for x in leaves) // max(count, 1), workers)
-    if traced:
+    if _inside_transformation():
         return jax.lax.map(lambda sample: model(sample), stack, batch_size=size)
 
     # Split the model once; `filter_jit` would do it for each chunk, holding the interpreter's lock.
@@ -68,7 +68,7 @@ def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = Non
         for whole, part in zip(jax.tree.leaves(outputs), jax.tree.leaves(results), strict=True):
             whole[rows] = np.asarray(part)[: count - start]
             for row in np.flatnonzero(np.isnan(whole[rows]).all(axis=tuple(range(1, whole.ndim)))):
-                _call_alone(model, stack, start + row)
+                _call_alone(model, stack, start + int(row))
 
     starts = range(0, count, size)
     pool = ThreadPoolExecutor(workers)  # compiled calls release the interpreter's lock
@@ -85,6 +85,13 @@ def _apply(static: Any, arrays: list[Any], samples: Any) -> Any:
     structure, others = static
     model = structure.unflatten(eqx.combine(arrays, list(others)))
     return jax.vmap(lambda sample: model(sample))(samples)
+
+
+def _inside_transformation() -> bool:
+    """The arguments cannot tell, since a function may close over traced values."""
+    current = get_opaque_trace_state()
+    with jax.core.eval_context():
+        return current != get_opaque_trace_state()
 
 
 def _cores() -> int:

@@ -205,3 +205,17 @@ def test_the_model_and_its_methods_can_be_jitted_directly():
     for model in FLAT, other:
         close(jax.jit(model)(STACK[0]), model(STACK[0]), 1e-12)
     close(jax.jit(jax.vmap(FLAT.jacobian))(STACK)[1], jax.jit(FLAT.jacobian)(STACK[1]), 1e-12)
+
+
+def test_simulate_and_protocols_take_traced_values_from_a_closure():
+    def total(current):
+        model = je.EIT(*FLAT.body, je.Protocol.adjacent(8, current, driven=True), 0.1, depth=0.5)
+        return je.simulate(lambda s: model(s), STACK)[:, 3].sum()
+
+    close(jax.grad(total)(2.0), sum(FLAT(s)[3] for s in STACK), 1e-11)
+
+
+def test_a_stack_of_solutions():
+    stacked = jax.vmap(FLAT.solve)(STACK)
+    close(stacked.potentials()[0][2], FLAT.solve(STACK[2]).potentials()[0], 1e-11)
+    close(stacked.jacobian()[2], FLAT.jacobian(STACK[2]), 1e-11)

@@ -86,6 +86,11 @@ def test_missing_values(tmp_path, word, column):
         ("\n".join("0.5," + line for line in lines()), "40 values a frame.*3 by 41.*`time`"),
         (",".join(["0.5"] * 64), "driven = true"),
         (";".join(["1,234", *["0.5"] * 39]), "one decimal mark"),
+        ("\n".join([*lines(), "#DIV/0!" + ",0.5" * 39]), "Line 4 has '#DIV/0!'"),
+        (
+            "\n".join([",".join(sorted(f"v{i}" for i in range(40))), *lines()]),
+            "'v19' stands before 'v2'",
+        ),
         ("only,words", "no rows of numbers"),
         ("", "empty"),
     ],
@@ -95,6 +100,24 @@ def test_bad_text_names_its_cause(tmp_path, text, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(ValueError, match=f"a.csv: .*{message}"):
         je.read_frames(tmp_path / "a.csv", PROTOCOL)
+
+
+def test_a_time_column_is_known_by_any_row_of_the_header(tmp_path):
+    header = ",".join(["time", *(f"v{i}" for i in range(40))]) + "\n" + ",".join("s" + 40 * "V")
+    np.savetxt(tmp_path / "a.csv", np.c_[[0.5, 0.7, 0.9], FRAMES], delimiter=",", header=header)
+    np.testing.assert_array_equal(je.read_frames(tmp_path / "a.csv", PROTOCOL), FRAMES)
+
+
+def test_no_frame_is_taken_for_a_label_or_a_title(tmp_path):
+    np.savetxt(
+        tmp_path / "a.csv", FRAMES.T, delimiter=",", header="empty,sample A,frame", comments=""
+    )
+    np.testing.assert_array_equal(je.read_frames(tmp_path / "a.csv", PROTOCOL), FRAMES)
+    rows = ["," * 30 + lines()[0].split(",", 30)[-1], *lines()[1:]]
+    (tmp_path / "a.csv").write_text("\n".join(f"12:00:00,{row}" for row in rows))
+    np.testing.assert_array_equal(
+        je.read_frames(tmp_path / "a.csv", PROTOCOL)[:, 30:], FRAMES[:, 30:]
+    )
 
 
 def test_npy_and_mat(tmp_path):

@@ -98,3 +98,48 @@ def test_real_chests_pass_only_in_their_own_order(data, name):
     )
     with pytest.raises(je.ProtocolMismatch, match="rotated = true"):
         je.check_protocol(je.EIT(*je.chest(), je.Protocol.adjacent(16, magnitudes=True)), frame)
+
+
+CLEAN = np.asarray(DECLARED(0.2))
+
+
+@pytest.mark.parametrize(
+    ("voltages", "message"),
+    [
+        (CLEAN * np.where(DECLARED.protocol.pairs[:, 1] == 15, -1, 1), "probes that wrap around"),
+        (CLEAN * np.where(DECLARED.protocol.pairs[:, 0] == 15, -1, 1), "drives that wrap around"),
+        (np.roll(CLEAN, 1), "one place too late"),
+        (np.r_[CLEAN[:-13], np.zeros(13)], "13 values that are exactly zero"),
+    ],
+    ids=["probe", "drive", "shift", "zeros"],
+)
+def test_small_mistakes_in_the_reference(voltages, message):
+    with pytest.raises(je.ProtocolMismatch, match=message):
+        je.difference(DECLARED, voltages, voltages)
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (np.r_[CLEAN[:-1], 100 * CLEAN[-1]], "breaks reciprocity"),  # a lost digit in the exponent
+        (np.roll(CLEAN, 1), "breaks reciprocity"),
+        (np.r_[CLEAN[:-40], np.zeros(40)], "exactly zero"),
+    ],
+    ids=["exponent", "shift", "zeros"],
+)
+def test_a_garbled_frame_gives_no_image(frame, message):
+    with pytest.raises(je.ProtocolMismatch, match=f"Frame 2 .*{message}"):
+        je.difference(DECLARED, [CLEAN, frame], CLEAN)
+    with pytest.raises(je.ProtocolMismatch):
+        je.absolute(DECLARED, frame, reference=CLEAN)
+
+
+@pytest.mark.parametrize(("centre", "radius", "value"), [(0.45, 0.5, 2e-4), (0.2, 0.7, 200)])
+def test_very_large_objects_are_no_mismatch(centre, radius, value):
+    truth = je.inclusions(BODY.mesh, 0.2, [((centre, 0), radius, value)])
+    for result in (
+        je.difference(DECLARED, DECLARED(truth), CLEAN),
+        je.absolute(DECLARED, DECLARED(truth)),
+    ):
+        values = np.log(result.values) if result.absolute else result.values
+        assert je.metrics.correlation(values, np.log(truth), BODY.mesh.volumes) > 0.4

@@ -175,6 +175,19 @@ def test_background_and_contacts_are_recovered(driven, level):
     np.testing.assert_allclose(fit.contact_impedance, contacts, rtol=0.02)
 
 
+@pytest.mark.parametrize(
+    ("facets", "conductivity", "contact"),
+    [(1, 5e-4, 20), (1, 1e4, 1e-7), (1, 1e6, 1e-9), (0, 1, 100)],
+)
+def test_the_background_is_found_when_the_declared_contacts_are_far_off(
+    facets, conductivity, contact
+):
+    for protocol in je.Protocol.trigonometric(16), je.Protocol.adjacent(16, driven=True):
+        model = je.EIT(*je.ring_disc(12, 16, 0.1, facets=facets), protocol)
+        fit = je.fit_background(model, model.replace(contact_impedance=contact)(conductivity))
+        assert fit.background == pytest.approx(conductivity, rel=0.01)
+
+
 @pytest.mark.parametrize("name", ["gaussian", "laplacian", "tv"])
 def test_absolute_imaging_recovers_strong_contrasts_and_contacts(driven, name):
     contacts = np.random.default_rng(0).lognormal(-2, 0.4, 16)

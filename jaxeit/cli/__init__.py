@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import warnings
 from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import Annotated
@@ -49,6 +50,7 @@ def main() -> None:
     """The program's entry point."""
     # Searching JAX's and matplotlib's many lasting objects for cycles would take a second.
     gc.set_threshold(200_000)
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         run(sys.argv[1:])
     finally:

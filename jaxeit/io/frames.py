@@ -33,6 +33,8 @@ def read_frames(source: PathLike, protocol: Protocol) -> Floats:
             array = _load_npy(path)
         elif path.suffix.lower() == ".mat":
             array = _pick(load_mat(path, simplify=True), variable, count, readings)
+        elif path.suffix.lower() in (".npz", ".xls", ".xlsx"):
+            raise ValueError("This format is not read. Save the frames as CSV, NPY or MAT.")
         else:
             array = read_table(path, {count, readings})
         frames = _arrange(as_numbers(array, "voltages"), count, readings)
@@ -79,6 +81,8 @@ def _arrange(array: Floats, count: int, readings: int) -> Floats | None:
         return array.reshape(-1, count)
     if array.ndim == 2 and (len(array) == count or array.shape == (readings, injections)):
         return array.T.reshape(-1, count)
+    if array.ndim == 3 and array.shape[:2] == (readings, injections):  # as MATLAB stacks them
+        return array.T.reshape(-1, count)
     return array.reshape(-1, count) if array.shape[1:] == (readings,) else None
 
 
@@ -88,4 +92,4 @@ def _hint(array: Floats, protocol: Protocol) -> str:
         return " If the driven electrodes are read too, set driven = true in the rig file."
     if len(protocol) + 1 in array.shape[1:]:
         return " If one column is a time or an index, head it `time` or `frame`."
-    return " Check the rig file's protocol, and that the file is not truncated."
+    return " Check the rig file's protocol, that the file is not truncated, and that gaps are NaN."

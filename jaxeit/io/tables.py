@@ -2,6 +2,7 @@
 
 import csv
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ from jaxeit.arrays import Floats
 
 DELIMITERS = "\t;|, "
 MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none"}
+# A spreadsheet's error, such as #DIV/0!, is no comment.
+BLANK_OR_COMMENT = re.compile(r'[\s,;|"]*$|\s*(#(?!N/A|[A-Z/0]+[!?])|%)')
 LABEL_COLUMN = re.compile(r"(?i)\W*(t|time\w*|date\w*|frame|index|sample|channel|id)([\W_]+\D*)?")
 csv.field_size_limit(2**30)  # a wrong guess at the delimiter makes a whole line one field
 
@@ -20,14 +23,13 @@ def read_table(path: Path, widths: set[int]) -> Floats:
     Titles, headers, comments and empty rows are passed over, and so are columns of labels, times
     or row numbers. Empty columns at the sides are dropped until the width is one of `widths`.
     """
-    lines = enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1)
-    numbered = [(n, line) for n, line in lines if not re.match(r'[\s,;|"]*$|\s*(#(?!N/A)|%)', line)]
+    lines = path.read_text(encoding="utf-8-sig").splitlines()
+    numbered = [(n, line) for n, line in enumerate(lines, 1) if not BLANK_OR_COMMENT.match(line)]
     sample = [line for _, line in numbered[-5:]]
     delimiter = max(DELIMITERS, key=lambda each: _score(sample, each))
     rows = [(number, _cells(line, delimiter)) for number, line in numbered]
 
-    start = _first_data_row([cells for _, cells in rows])
-    header, rows = rows[start - 1][1] if start else [], rows[start:]
+    rows = rows[_first_data_row([cells for _, cells in rows]) :]
     width = len(rows[0][1])
     for number, cells in rows:
         if len(cells) != width:
@@ -37,13 +39,15 @@ def read_table(path: Path, widths: set[int]) -> Floats:
             )
     _require_one_decimal_mark(rows)
 
-    names = header if len(header) == width else [""] * width
+    above = (_cells(line.lstrip("#% "), delimiter) for line in lines[: rows[0][0] - 1])
+    headers = [cells for cells in above if len(cells) == width]
+    _require_numbered_in_order(headers)
     columns: list[Floats] = []
-    for place, name in enumerate(names):
-        cells = [row[place] for _, row in rows]
+    for place in range(width):
+        cells, names = [row[place] for _, row in rows], [header[place] for header in headers]
         values = [_number(cell) for cell in cells]
-        at_side = not columns or name
-        if LABEL_COLUMN.fullmatch(name) or (at_side and _is_label(values)):
+        is_named = width > 1 and any(map(LABEL_COLUMN.fullmatch, names))
+        if (is_named and _is_rising(values)) or ((not columns or any(names)) and _is_label(values)):
             continue
         if None in values:
             bad = values.index(None)
@@ -82,6 +86,12 @@ def _is_count(values: list[float | None]) -> bool:
     return len(values) > 2 and any(values == list(range(s, s + len(values))) for s in (0, 1))
 
 
+def _is_rising(values: list[float | None]) -> bool:
+    """As times and indices are, and voltages are not."""
+    numbers = [value for value in values if value is not None]
+    return not (np.diff(numbers) < 0).any()
+
+
 def _is_label(values: list[float | None]) -> bool:
     return all(value is None for value in values) or _is_count(values)
 
@@ -98,7 +108,7 @@ def _first_data_row(rows: list[list[str]]) -> int:
     for index, cells in enumerate(rows):
         numbers, texts = contents(cells)
         extra = texts - labels
-        sparse = len(numbers) < len(usual) / 2 and (texts or len(numbers) < 2)
+        sparse = len(numbers) < len(usual) / 2 and (extra > 0 or len(numbers) < 2)
         wordy = extra > 0 and (len(cells) != len(rows[-1]) or extra >= len(numbers))
         if not numbers or sparse or wordy or _is_count(numbers):
             start = index + 1
@@ -120,3 +130,14 @@ def _require_one_decimal_mark(rows: list[tuple[int, list[str]]]) -> None:
             "Line {} has {!r} and line {} has {!r}: ".format(*marked[","], *marked["."])
             + "use one decimal mark, and no thousands separator."
         )
+
+
+def _require_numbered_in_order(headers: list[list[str]]) -> None:
+    for names in headers:
+        matches = [match for name in names if (match := re.fullmatch(r"(\D+)(\d+)", name))]
+        for first, second in pairwise(matches if len({match[1] for match in matches}) == 1 else []):
+            if int(first[2]) > int(second[2]):
+                raise ValueError(
+                    f"The column {first[0]!r} stands before {second[0]!r}. Columns are read by "
+                    "position: put them in order, or remove the header."
+                )

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from jaxeit.arrays import Floats, Indices, as_numbers, count_within
+from jaxeit.reconstruct.problem import LinearProblem
 from jaxeit.tomography.eit import EIT
 from jaxeit.tomography.protocol import Protocol
 
-HOPELESS = 0.4  # the mismatch beyond which two frames are not the same kind of measurement
+HOPELESS = 0.65  # the mismatch beyond which two frames are not the same kind of measurement
 SUSPECT = 0.02  # above this, an alternative with under 40% of the mismatch is believed
-LARGEST_RATIO = 30
+LARGEST_RATIO = 200
 
 Layout = tuple[Floats, Floats, Indices]  # currents, probes, and the pairs that are read
 
@@ -80,6 +81,7 @@ def check_against_reference(frames: Floats, reference: Floats) -> None:
     """Raise if a frame has another unit, order or sign than the reference."""
     for rows, present in blocks(frames, reference):
         measured, expected = frames[rows][:, present], reference[present]
+        _require_no_dropouts(measured, expected, rows)
         ratios = (_typical(measured) / _typical(expected))[:, 0]
         if (wrong := np.maximum(ratios, 1 / ratios) > LARGEST_RATIO).any():
             raise ProtocolMismatch(
@@ -91,6 +93,28 @@ def check_against_reference(frames: Floats, reference: Floats) -> None:
                 f"Frame {rows[wrong][0] + 1} is unlike the reference. Check that both have the "
                 "same protocol, order and signs."
             )
+
+
+def _require_no_dropouts(frames: Floats, expected: Floats, rows: Indices | None = None) -> None:
+    zeros = ((frames == 0) & (abs(expected) > 0.3 * _typical(expected))).sum(axis=-1)
+    if (wrong := np.atleast_1d(zeros > max(3, 0.02 * len(expected)))).any():
+        name = "The frame to fit the model to" if rows is None else f"Frame {rows[wrong][0] + 1}"
+        raise ProtocolMismatch(
+            f"{name} has {zeros.max()} values that are exactly zero where the body must give a "
+            "voltage. If they were not measured, mark them as missing, with NaN."
+        )
+
+
+def check_reciprocity(changes: Floats, problem: LinearProblem, rows: Indices) -> None:
+    """Raise if much of a large change (frames, n), relative to the voltages, is impossible."""
+    total = (changes**2).mean(axis=1)
+    impossible = total - (problem.reduce(changes) ** 2).sum(axis=1) / changes.shape[1]
+    if (wrong := (impossible > 0.1**2) & (impossible > 0.3**2 * total)).any():
+        raise ProtocolMismatch(
+            f"Frame {rows[wrong][0] + 1} differs from the reference in a way that no body can "
+            f"cause: it breaks reciprocity by {impossible[wrong][0] ** 0.5:.0%}. Look for garbled "
+            "or shifted values, a truncated file or a loose electrode, and mark bad values as NaN."
+        )
 
 
 def check_protocol(model: EIT, voltages: Any) -> None:
@@ -117,6 +141,8 @@ def check_protocol(model: EIT, voltages: Any) -> None:
     declared = misfits(
         protocol.currents, protocol.probes, protocol.pairs, False, protocol.magnitudes
     )
+    table = protocol.currents.T @ resistances[0] @ protocol.probes
+    _require_no_dropouts(measured, table[tuple(protocol.pairs[present].T)])
     if declared < SUSPECT:
         return
     options = [
@@ -126,7 +152,7 @@ def check_protocol(model: EIT, voltages: Any) -> None:
     ]
     best, fixes = min(options, key=lambda option: (option[0] + 0.005) * 1.3 ** len(option[1]))
     problem = f"The voltages do not fit the declared protocol (correlation {1 - declared:.2f})."
-    if best < min(0.4 * declared, HOPELESS):
+    if best < 0.4 * min(declared, 1):
         raise ProtocolMismatch(f"{problem} They fit ({1 - best:.2f}) if {'; and if '.join(fixes)}.")
     if declared > HOPELESS:
         raise ProtocolMismatch(
@@ -157,6 +183,19 @@ def _layouts(protocol: Protocol) -> Iterator[tuple[Layout, list[str]]]:
         (drives[mirror], probes[mirror], protocol.pairs),
         ["the electrodes run the other way round"],
     )
+    for shift, way in (1, "late"), (-1, "early"):
+        fix = f"every value stands one place too {way}: look for a stray or a lost value"
+        yield (drives, probes, np.roll(protocol.pairs, shift, axis=0)), [fix]
+    # Some devices list each pair lowest electrode first, which reverses those that wrap around.
+    ascending = [
+        each * np.where(each.argmax(axis=0) > each.argmin(axis=0), -1, 1)
+        for each in (drives, probes)
+    ]
+    wrap = "{} that wrap around, such as ({}, 1), are reversed: list them under pattern = 'pairs'"
+    wrap_fixes = [wrap.format(name, count) for name in ("drives", "probes")]
+    yield (ascending[0], probes, protocol.pairs), wrap_fixes[:1]
+    yield (drives, ascending[1], protocol.pairs), wrap_fixes[1:]
+    yield (ascending[0], ascending[1], protocol.pairs), wrap_fixes
     yield from _orders(protocol, [], _is_rotated(protocol))
     driven = count < 6 or len(protocol) == count**2
     for skip in range(min(count // 2, 17)):

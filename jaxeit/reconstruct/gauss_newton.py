@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxeit.arrays import Floats
+from jaxeit.arrays import Floats, require_positive
 from jaxeit.reconstruct.checks import as_frames
 from jaxeit.reconstruct.noise import Nuisance, error_scales
 from jaxeit.reconstruct.priors import Prior
@@ -52,14 +52,25 @@ def fit_background(model: EIT, voltages: Any, shape: Any = 1.0) -> Fit:
     model's. With `shape`, (E,) relative conductivities, it is their common factor that is fitted.
     """
     (frame,) = as_frames(voltages, model, "frame")
-    conductivity, present = np.asarray(shape, float), ~np.isnan(frame)
-    for _ in range(2):  # voltages scale inversely with conductivity, but for the contacts
-        solution = model.solve(conductivity)
-        uniform, scales = np.asarray(solution.voltages)[present], error_scales(frame[present])
-        conductivity = (
-            conductivity * abs(uniform / scales).mean() / abs(frame[present] / scales).mean()
-        )
-    return gauss_newton(model, frame, conductivity * np.ones(len(model.mesh.cells)))
+    require_positive(shape=shape)
+    present, contacts = ~np.isnan(frame), np.asarray(model.contact_impedance)
+    scales, shape = error_scales(frame[present]), np.ones(len(model.mesh.cells)) * shape
+    data, independent = frame[present] / scales, min(model.protocol.independent, present.sum())
+
+    # The voltages' pattern depends on conductivity times contact impedance alone, and their size
+    # on the ratio. So scan the product, with the size fitted for each, to find where to start.
+    starts = []
+    for product in np.logspace(-7, 3, 11):
+        level = product * model.mesh.radius / (contacts.mean() * np.mean(shape))
+        uniform = np.asarray(model.solve(level * shape).voltages)[present] / scales
+        factor = abs(data).mean() / abs(uniform).mean()
+        surprise = (np.log(factor) / COMMON_CONTACT_SPREAD) ** 2 / 2
+        cost = independent * np.log(_rms(data - factor * uniform) + 0.01) + surprise
+        starts.append((cost, level / factor, factor))
+    _, level, factor = min(starts)
+    # The scan's steps are tenfold: within one, the model's own contacts are the best guess.
+    start = model if 0.1 < factor < 10 else model.replace(contact_impedance=factor * contacts)
+    return gauss_newton(start, frame, level * shape)
 
 
 def gauss_newton(
@@ -83,8 +94,14 @@ def gauss_newton(
         conductivity = start * factors[0] * np.exp(cells)
         contacts = np.asarray(model.contact_impedance) * factors[1:]
         solution = model.replace(contact_impedance=contacts).solve(conductivity)
-        residual = data - np.asarray(solution.voltages)[present] / scales
-        return Fit(conductivity, solution, _rms(residual) / _rms(data)), residual
+        voltages = np.asarray(solution.voltages)[present]
+        left, sizes = (
+            frame[present] - voltages,
+            error_scales(voltages),
+        )  # a wild value shows in full
+        return Fit(
+            conductivity, solution, _rms(left / sizes) / _rms(voltages / sizes)
+        ), left / scales
 
     cells, nuisance = np.zeros(len(start)), np.zeros(spread.shape[1])
     fit, residual = evaluate(cells, nuisance)

@@ -1,5 +1,6 @@
 """From measured EIT voltages to images of conductivity."""
 
+import warnings
 from functools import lru_cache
 from typing import Any
 
@@ -7,7 +8,14 @@ import numpy as np
 
 from jaxeit.arrays import Floats, require_positive
 from jaxeit.progress import progress
-from jaxeit.reconstruct.checks import as_frames, blocks, check_against_reference, check_protocol
+from jaxeit.reconstruct.checks import (
+    ProtocolMismatch,
+    as_frames,
+    blocks,
+    check_against_reference,
+    check_protocol,
+    check_reciprocity,
+)
 from jaxeit.reconstruct.gauss_newton import Fit, fit_background, gauss_newton
 from jaxeit.reconstruct.methods import Tikhonov
 from jaxeit.reconstruct.noise import Nuisance, error_scales
@@ -15,6 +23,8 @@ from jaxeit.reconstruct.priors import GaussianField, Prior
 from jaxeit.reconstruct.problem import Inverse, LinearProblem, Method, data_basis
 from jaxeit.reconstruct.result import Reconstruction, require_room
 from jaxeit.tomography.eit import EIT
+
+POOR_FIT = 0.35
 
 
 class DifferenceImager:
@@ -46,6 +56,13 @@ class DifferenceImager:
         if check:
             check_protocol(model, self._reference)
         self.fit = fit_background(model, self._reference, shape)
+        if check and self.fit.misfit > POOR_FIT:
+            warnings.warn(
+                f"The model leaves {self.fit.misfit:.0%} of the reference unexplained, so the "
+                "images' scale is uncertain. Unless the body is very uneven, check its shape and "
+                "the electrodes' positions.",
+                stacklevel=2,
+            )
         solution = self.fit.solution
         self._scales = error_scales(np.asarray(solution.voltages))
         self._jacobian = np.asarray(solution.jacobian()) / self._scales[:, None]
@@ -73,6 +90,8 @@ class DifferenceImager:
             nuisance, problem, inverse = self._prepared(present.tobytes())
             changes = (frames[rows] - self._reference) / self._scales
             data = nuisance.whiten(changes[:, present].T).T
+            if self._check:
+                check_reciprocity(data, problem, rows)
             values[rows] = images = inverse(data)
             left = np.linalg.norm(data - images @ problem.jacobian.T, axis=1)
             misfit[rows] = left / np.maximum(np.linalg.norm(data, axis=1), 1e-300)
@@ -125,7 +144,7 @@ def absolute(
             check_against_reference(frames, reference)
         calibrated = fit_background(model, reference)
         frames = as_frames(frames - _rig_error(calibrated, reference), model, "calibrated voltages")
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     for frame in progress(frames, "Frames"):
         if check and calibrated is None:
             check_protocol(model, frame)
@@ -133,6 +152,11 @@ def absolute(
         fit = gauss_newton(
             start.solution.model, frame, start.conductivity, prior or GaussianField(), strength
         )
+        if check and fit.misfit > POOR_FIT:
+            raise ProtocolMismatch(
+                f"No conductivity explains frame {len(rows) + 1}: {fit.misfit:.0%} of it is left. "
+                "Look for garbled values, and check the body's shape and the electrodes' positions."
+            )
         rows.append((fit.conductivity, fit.background, fit.contact_impedance, fit.misfit))
     return _result(model, voltages, True, *map(np.array, zip(*rows, strict=True)))
 

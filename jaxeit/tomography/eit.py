@@ -1,8 +1,8 @@
 """Electrical impedance tomography under the complete electrode model."""
 
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import lru_cache, wraps
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -29,6 +29,8 @@ from jaxeit.model import ForwardModel, transformable
 from jaxeit.tomography.protocol import Protocol, is_balanced
 
 MAX_JACOBIAN_ENTRIES = 500_000_000
+
+Result = TypeVar("Result")
 
 
 class EIT(ForwardModel):
@@ -183,6 +185,16 @@ class EIT(ForwardModel):
         return abs(voltages) if self.protocol.magnitudes else voltages
 
 
+def _compiled(method: Callable[["Solution"], Result]) -> Callable[["Solution"], Result]:
+    """Compile a method, and map it over a stack of solutions, such as `vmap` returns."""
+
+    @wraps(method)
+    def mapped(solution: "Solution") -> Result:
+        return method(solution) if solution.fields.ndim == 2 else jax.vmap(mapped)(solution)
+
+    return jax.jit(mapped)
+
+
 class Solution(eqx.Module):
     """The fields in a body at one conductivity. Get it from `EIT.solve`.
 
@@ -195,7 +207,7 @@ class Solution(eqx.Module):
     fields: Array
     voltages: Array
 
-    @jax.jit
+    @_compiled
     def potentials(self) -> tuple[Array, Array]:
         """Volts under each injection at the nodes (P, N) and at the electrodes (P, L).
 
@@ -207,7 +219,7 @@ class Solution(eqx.Module):
         used = np.isin(np.arange(len(mesh.nodes)), mesh.cells)
         return jnp.where(used, volts[:, :-count], jnp.nan), volts[:, -count:]
 
-    @jax.jit
+    @_compiled
     def jacobian(self) -> Array:
         """(n, E) derivatives of the voltages by each cell's conductivity, in V/(S/m).
 
@@ -230,7 +242,7 @@ class Solution(eqx.Module):
             gradients, [-_like(model.depth, self.fields) * abs(volumes)] * len(gradients)
         )
 
-    @jax.jit
+    @_compiled
     def contact_jacobian(self) -> Array:
         """(n, L) derivatives of the voltages by each contact impedance, in V/(ohm m^2)."""
         model, contacts = self.model, self.model._contacts.values
@@ -295,8 +307,7 @@ def _one_each(values: Any, count: int, name: str, owner: str) -> Numbers:
             f"The {name.replace('_', ' ')} must have {count} values, one for each {owner}, but "
             f"has the shape {array.shape}.{hint}"
         )
-    if not is_traced(array):
-        require_positive(**{name: array})
+    require_positive(**{name: array})
     return array if array.shape else array * np.ones(count, array.dtype)
 
 
