@@ -1,6 +1,7 @@
 """The resistor network against dense linear algebra."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -74,4 +75,41 @@ def test_the_large_tiles_of_large_meshes():
     fields = jax.jit(lambda each: solve.fields(network, each, weights))(coefficients)
     np.testing.assert_allclose(
         fields, dense_fields(elements, network, coefficients, weights), atol=1e-12
+    )
+
+
+@pytest.mark.parametrize(
+    ("terminals", "dtype"),
+    [(31, np.float64), (63, np.float32), (70, np.float64), (33, np.complex64)],
+)
+def test_the_compiler_takes_constant_and_wide_arguments(terminals, dtype):
+    """Either can change what XLA puts inside the compiled routine."""
+    rng = np.random.default_rng(0)
+    elements, network, weights = random_network(rng, 30 + terminals, terminals, 3)
+    stack = jnp.asarray(rng.uniform(1, 2, (5, len(elements))), dtype)
+
+    def corner(coefficients):
+        return solve.resistance(network, coefficients, jnp.asarray(weights, dtype))[0, 0].real
+
+    def along_itself(coefficients):
+        gradient = jax.grad(corner)(coefficients)
+        curvature = jax.jvp(jax.grad(corner), (coefficients,), (coefficients,))[1]
+        return corner(coefficients), -gradient @ coefficients, curvature @ coefficients / 2
+
+    # Resistance is inversely proportional to a common factor, so the three are equal.
+    alone, batched = jax.jit(lambda: (along_itself(stack[0]), jax.vmap(along_itself)(stack)))()
+    expected = [
+        dense_fields(elements, network, each, weights)[-terminals, 0] for each in np.asarray(stack)
+    ]
+    tolerance = 1e4 * np.finfo(dtype).eps
+    np.testing.assert_allclose(alone, expected[0], rtol=tolerance)
+    np.testing.assert_allclose(batched, [expected] * 3, rtol=tolerance)
+
+
+def test_a_result_large_enough_to_share_between_threads():
+    elements, network, weights = random_network(np.random.default_rng(0), 300, 256, 3)
+    ones = np.ones(len(elements))
+    resistance = jax.jit(lambda each: solve.resistance(network, each, weights))(ones)
+    np.testing.assert_allclose(
+        resistance, dense_fields(elements, network, ones, weights)[-256:], atol=1e-11
     )

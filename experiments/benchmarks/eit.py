@@ -53,7 +53,7 @@ def samples(model: je.EIT, count: int) -> np.ndarray:
     return np.random.default_rng(0).uniform(0.5, 2, (count, len(model.mesh.cells)))
 
 
-def race(inputs: Any, *contenders: Callable[[Any], Any], seconds: float = 5) -> list[float]:
+def race(inputs: Any, *contenders: Callable[[Any], Any], seconds: float = 3) -> list[float]:
     """Median seconds per call of each contender, cycling through the inputs."""
     times: list[list[float]] = [[] for _ in contenders]
     for contender in contenders:
@@ -105,7 +105,7 @@ def batch(shape: je.Body) -> Iterator[Row]:
         lambda stack, variant=variant: [variant(each) for each in stack[: len(stack) // 4]]
         for variant in checked(model, peers.cholmod(model))
     ]
-    ours, *theirs = race([stack], partial(je.simulate, model), *loops, seconds=10)
+    ours, *theirs = race([stack], partial(je.simulate, model), *loops, seconds=8)
     yield row("simulate, per sample", ours / len(stack), "CHOLMOD", 4 * min(theirs) / len(stack))
 
 
@@ -158,7 +158,7 @@ def command(data: Path) -> Iterator[Row]:
     }
     with tempfile.TemporaryDirectory() as folder:
         for name, (frame, reference) in jobs.items():
-            for options in ([], ["--absolute"]):
+            for options in ([], ["--absolute"]) if name == "KIT4" else ([],):
                 words = [data / frame, "--reference", data / reference, "--out", f"{folder}/x.npz"]
                 line = [sys.executable, "-m", "jaxeit", "reconstruct", *words, *options]
                 run = partial(subprocess.run, check=True, capture_output=True)
@@ -194,6 +194,7 @@ def run_case(measure: str, name: str, data: Path) -> list[Row]:
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--only", nargs="+", help="measures or meshes to run; nothing is saved")
+    parser.add_argument("--quick", action="store_true", help="leave out the unseen meshes")
     parser.add_argument("--case", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.case:
@@ -206,6 +207,8 @@ def main() -> None:
     environment = {name: value for name, value in os.environ.items() if name not in unset}
     for measure, name in CASES:
         if options.only and not {measure, name} & set(options.only):
+            continue
+        if options.quick and name in UNSEEN:
             continue
         if not options.data.is_dir() and (measure == "command" or name == "chest3d"):
             print(f"{measure} {name}: skipped, since {options.data} is missing")

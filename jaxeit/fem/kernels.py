@@ -67,12 +67,12 @@ def element_powers(
     ends, edge_of_link = _table(network.edges), _table(network.edge_of_link)
 
     def mix(node: Array) -> Array:
-        return (mixing * _get(fields, node)[:, None]).sum(axis=0)
+        return _sum(mixing * _get(fields, node)[:, None], axis=0)
 
     def edge_power(edge: Array) -> Array:
         start, end = _get(ends, 2 * edge), _get(ends, 2 * edge + 1)
         drop = _get(fields, start) - _get(fields, end)
-        return (drop * (_get(mixed, start) - _get(mixed, end))).sum(axis=0)
+        return _sum(drop * (_get(mixed, start) - _get(mixed, end)), axis=0)
 
     def element_power(element: Array) -> Any:
         own = (element * links + link for link in range(links))
@@ -186,8 +186,18 @@ def _subtractor(sums: Sums, *, transpose: bool) -> Callable[[Array, Array, Array
 def _product(left: Array, right: Array, *, transpose: bool) -> Array:
     """left @ right, or left.T @ right, in each lane."""
     if transpose:
-        return (left[:, :, None] * right[:, None]).sum(axis=0)
-    return (left[:, :, None] * right[None]).sum(axis=1)
+        return _sum(left[:, :, None] * right[:, None], axis=0)
+    return _sum(left[:, :, None] * right[None], axis=1)
+
+
+def _sum(array: Array, axis: int) -> Any:
+    """XLA hands a sum over 4,096 values or more to a library, which a routine cannot call."""
+    if array.size < 4096:
+        return array.sum(axis)
+    terms = jnp.moveaxis(array, axis, 0)
+    if len(terms) <= 32:
+        return sum(terms[k] for k in range(len(terms)))
+    return _loop(1, len(terms), lambda k, total: total + _get(terms, k), terms[0])
 
 
 def _table(indices: Indices) -> Array:

@@ -14,10 +14,6 @@ from jaxeit.fem.plan import Plan
 
 Kernel = Callable[..., Array]
 
-# XLA's CPU backend dispatches each step of a loop apart, which is some 50 times slower here,
-# unless it takes the loop for a small one. These attributes say so, for this call alone.
-_as_one_routine = partial(xla_metadata_call, xla_cpu_small_call="true", inlineable="false")
-
 
 def run(kernel: Kernel, network: Network, *arguments: Array) -> Array:
     """Call a kernel on one sample's arrays, which have no lane axis. It has no derivatives."""
@@ -88,3 +84,16 @@ def _run_stack(
         [array[..., None] for array, is_stacked in pairs if not is_stacked],
     )
     return jnp.moveaxis(results, -1, 1).reshape(-1, *results.shape[1:-1])[:count]
+
+
+def _as_one_routine(function: Kernel) -> Kernel:
+    """XLA's CPU backend dispatches each step of a loop apart, which is far slower here, unless it
+    takes the loop for a small one. These attributes say so, for this call alone."""
+    # JAX 0.10 fails to compile a routine with constant arguments, hence the barrier; and one that
+    # ends in an operation large enough to share between threads, hence the pair of results.
+    call = xla_metadata_call(
+        lambda *arguments: (function(*arguments), jnp.zeros(())),
+        xla_cpu_small_call="true",
+        inlineable="false",
+    )
+    return lambda *arguments: call(*lax.optimization_barrier(arguments))[0]
