@@ -53,13 +53,13 @@ def samples(model: je.EIT, count: int) -> np.ndarray:
     return np.random.default_rng(0).uniform(0.5, 2, (count, len(model.mesh.cells)))
 
 
-def race(inputs: Any, *contenders: Callable[[Any], Any], seconds: float = 3) -> list[float]:
+def race(inputs: Any, *contenders: Callable[[Any], Any], seconds: float = 2) -> list[float]:
     """Median seconds per call of each contender, cycling through the inputs."""
     times: list[list[float]] = [[] for _ in contenders]
     for contender in contenders:
         jax.block_until_ready(contender(inputs[0]))
     deadline, rounds = time.perf_counter() + seconds, 0
-    while time.perf_counter() < deadline or rounds < 5:
+    while time.perf_counter() < deadline or rounds < 3:
         rounds += 1
         for contender, taken in zip(contenders, times, strict=True):
             turn_ends = time.perf_counter() + 0.03
@@ -105,7 +105,7 @@ def batch(shape: je.Body) -> Iterator[Row]:
         lambda stack, variant=variant: [variant(each) for each in stack[: len(stack) // 4]]
         for variant in checked(model, peers.cholmod(model))
     ]
-    ours, *theirs = race([stack], partial(je.simulate, model), *loops, seconds=8)
+    ours, *theirs = race([stack], partial(je.simulate, model), *loops, seconds=5)
     yield row("simulate, per sample", ours / len(stack), "CHOLMOD", 4 * min(theirs) / len(stack))
 
 
@@ -123,7 +123,7 @@ def two_cores(shape: je.Body) -> Iterator[Row]:
                 os.sched_setaffinity(int(thread.name), cores[:count])
         return je.simulate(model, stack)
 
-    two, one = race([stack], partial(on, 2), partial(on, 1), seconds=30)
+    two, one = race([stack], partial(on, 2), partial(on, 1), seconds=20)
     yield row("simulate on two cores, per sample", two / len(stack), "one core", one / len(stack))
 
 
@@ -163,7 +163,7 @@ def command(data: Path) -> Iterator[Row]:
                 line = [sys.executable, "-m", "jaxeit", "reconstruct", *words, *options]
                 run = partial(subprocess.run, check=True, capture_output=True)
                 work = " ".join(["jaxeit reconstruct", *options])
-                yield row(work, race([line], run)[0]) | {"mesh": name}
+                yield row(work, race([line], run, seconds=15)[0]) | {"mesh": name}
 
 
 MEASURES: dict[str, Callable[[je.Body], Iterator[Row]]] = {
