@@ -1,4 +1,4 @@
-"""Fast, differentiable electrical impedance tomography in JAX.
+"""Fast, differentiable electrical impedance tomography and arterial pulse waves in JAX.
 
 Importing it turns on JAX's 64-bit mode, unless `JAX_ENABLE_X64` is set. The public names are listed
 in `_api.py` and load on first use, so that the command line starts quickly.

@@ -1,9 +1,12 @@
 """The public names, which `jaxeit` offers at its top level."""
 
 # ruff: noqa: F401, F403
+from jaxeit.arteries import *
 from jaxeit.batches import simulate
 from jaxeit.io.frames import read_frames
+from jaxeit.io.inlets import read_inlet
 from jaxeit.io.meshes import read_eidors, read_mesh, write_vtk
+from jaxeit.io.networks import read_network
 from jaxeit.io.tanks import read_tank
 from jaxeit.mesh import *
 from jaxeit.reconstruct import *

@@ -40,6 +40,11 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def namespace(*arrays: Any) -> Any:
+    """`jax.numpy` if any array is traced; else NumPy, which has nothing to compile."""
+    return jnp if is_traced(arrays) else np
+
+
 def as_numbers(values: Any, name: str) -> Numbers:
     """A real or complex array: a NumPy one, unless the values are traced."""
     if isinstance(values, np.ma.MaskedArray):

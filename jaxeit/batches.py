@@ -9,9 +9,9 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
 from jaxeit.arrays import is_traced
+from jaxeit.model import WIDE_VECTORS, inside_transformation
 from jaxeit.progress import progress
 
 CHUNK_BYTES = 2**22
@@ -27,7 +27,8 @@ def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = Non
     """Apply a forward model along the leading axis of `stack`, on every core and local device.
 
     Choose it over `jax.vmap` for many samples: working memory does not grow with their number,
-    and progress shows. A sample that the model would refuse alone raises the same error here.
+    and progress shows. A sample that the model would refuse alone raises the same error here,
+    unless the result has a `converged` flag to report it, as that of `Arteries` has.
 
     Args:
         stack: an array, such as conductivities (samples, E), or a pytree of them.
@@ -47,8 +48,8 @@ def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = Non
         raise ValueError(f"A chunk must hold at least one sample, not {chunk}.")
     devices = jax.local_devices()
     workers = max(len(devices), _cores() if devices[0].platform == "cpu" else 1)
-    size = chunk or _chunk_size(count, sum(x.nbytes for x in leaves) // max(count, 1), workers)
-    if _inside_transformation():
+    size = chunk or _chunk_size(count, _sample_bytes(stack), workers)
+    if inside_transformation():
         return jax.lax.map(lambda sample: model(sample), stack, batch_size=size)
 
     # Split the model once; `filter_jit` would do it for each chunk, holding the interpreter's lock.
@@ -58,6 +59,8 @@ def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = Non
     sample = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), stack)
     shapes = _apply.eval_shape(static, arrays, sample)
     outputs = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), shapes)
+    if chunk is None:  # results may be far larger than the parameters
+        size = min(size, _chunk_size(count, _sample_bytes(outputs) // 4, workers))
 
     def run(start: int) -> None:
         # The last chunk repeats its final sample, so that one shape is compiled.
@@ -65,10 +68,13 @@ def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = Non
         taken = rows if rows.stop <= count else np.arange(start, rows.stop).clip(max=count - 1)
         with jax.default_device(devices[start // size % len(devices)]):
             results = _apply(static, arrays, jax.tree.map(lambda x: x[taken], stack))
+        blank = False
         for whole, part in zip(jax.tree.leaves(outputs), jax.tree.leaves(results), strict=True):
             whole[rows] = np.asarray(part)[: count - start]
-            for row in np.flatnonzero(np.isnan(whole[rows]).all(axis=tuple(range(1, whole.ndim)))):
-                _call_alone(model, stack, start + int(row))
+            if not hasattr(outputs, "converged"):
+                blank = blank | np.isnan(whole[rows]).all(axis=tuple(range(1, whole.ndim)))
+        for row in np.flatnonzero(blank):
+            _call_alone(model, stack, start + int(row))
 
     starts = range(0, count, size)
     pool = ThreadPoolExecutor(workers)  # compiled calls release the interpreter's lock
@@ -80,22 +86,19 @@ def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = Non
     return outputs
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=ONE_THREAD)
+@partial(jax.jit, static_argnums=0, compiler_options=ONE_THREAD | WIDE_VECTORS)
 def _apply(static: Any, arrays: list[Any], samples: Any) -> Any:
     structure, others = static
     model = structure.unflatten(eqx.combine(arrays, list(others)))
     return jax.vmap(lambda sample: model(sample))(samples)
 
 
-def _inside_transformation() -> bool:
-    """The arguments cannot tell, since a function may close over traced values."""
-    current = get_opaque_trace_state()
-    with jax.core.eval_context():
-        return current != get_opaque_trace_state()
-
-
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _sample_bytes(stack: Any) -> int:
+    return sum(leaf[:1].nbytes for leaf in jax.tree.leaves(stack))
 
 
 def _chunk_size(count: int, sample_bytes: int, workers: int) -> int:

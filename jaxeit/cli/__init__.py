@@ -9,10 +9,12 @@ from typing import Annotated
 
 import typer
 
+from jaxeit.cli.pulse import pulse
 from jaxeit.cli.reconstruct import reconstruct
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(reconstruct)
+app.command()(pulse)
 
 
 def _print_version(asked: bool) -> None:
@@ -27,7 +29,7 @@ def options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Fast, differentiable electrical impedance tomography."""
+    """Fast, differentiable electrical impedance tomography and arterial pulse waves."""
 
 
 @app.command()

@@ -6,11 +6,11 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
-from jax.experimental.scheduling_groups import xla_metadata_call
 
 from jaxeit.fem import kernels
 from jaxeit.fem.network import Network
 from jaxeit.fem.plan import Plan
+from jaxeit.routines import as_one_routine
 
 Kernel = Callable[..., Array]
 
@@ -27,7 +27,7 @@ def _batchable(kernel: Kernel, network: Network, stacked: tuple[bool, ...]) -> K
     def call(*arguments: Array) -> Array:
         if any(stacked):
             return _run_stack(kernel, network, stacked, arguments)
-        routine = _as_one_routine(partial(kernel, network, network.tiled_plan))
+        routine = as_one_routine(partial(kernel, network, network.tiled_plan))
         return routine(*(array[..., None] for array in arguments))[..., 0]
 
     @call.def_vmap
@@ -79,21 +79,8 @@ def _run_stack(
 
     # The changes of layout stay outside the routine, where XLA cancels them between two kernels.
     pairs = list(zip(arguments, stacked, strict=True))
-    results = _as_one_routine(over_groups)(
+    results = as_one_routine(over_groups)(
         [to_lanes(array) for array, is_stacked in pairs if is_stacked],
         [array[..., None] for array, is_stacked in pairs if not is_stacked],
     )
     return jnp.moveaxis(results, -1, 1).reshape(-1, *results.shape[1:-1])[:count]
-
-
-def _as_one_routine(function: Kernel) -> Kernel:
-    """XLA's CPU backend dispatches each step of a loop apart, which is far slower here, unless it
-    takes the loop for a small one. These attributes say so, for this call alone."""
-    # JAX 0.10 fails to compile a routine with constant arguments, hence the barrier; and one that
-    # ends in an operation large enough to share between threads, hence the pair of results.
-    call = xla_metadata_call(
-        lambda *arguments: (function(*arguments), jnp.zeros(())),
-        xla_cpu_small_call="true",
-        inlineable="false",
-    )
-    return lambda *arguments: call(*lax.optimization_barrier(arguments))[0]

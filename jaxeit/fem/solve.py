@@ -15,8 +15,8 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxeit.fem import kernels, lanes
-from jaxeit.fem.linear_map import linear_map
 from jaxeit.fem.network import Network
+from jaxeit.linear_map import linear_map
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

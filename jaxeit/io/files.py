@@ -16,14 +16,14 @@ MAX_FILE_BYTES = 2**30
 
 
 @contextmanager
-def reading(path: PathLike) -> Iterator[Path]:
+def reading(path: PathLike, most_bytes: int | None = None) -> Iterator[Path]:
     """Check that a file can be read, and put its name before any error about its content."""
-    path = Path(path)
+    path, most_bytes = Path(path), most_bytes or MAX_FILE_BYTES
     try:
         if not path.is_file():
             raise ValueError("This is a folder, not a file." if path.is_dir() else "No such file.")
-        if not 0 < (size := path.stat().st_size) <= MAX_FILE_BYTES:
-            limit = f"The file is too large: the limit is {MAX_FILE_BYTES:,} bytes."
+        if not 0 < (size := path.stat().st_size) <= most_bytes:
+            limit = f"The file is too large: the limit is {most_bytes:,} bytes."
             raise ValueError(limit if size else "The file is empty.")
         yield path
     except UnicodeDecodeError:

@@ -1,7 +1,8 @@
-"""A table of numbers from a text file, as spreadsheets and loggers save it."""
+"""Tables from text files, as spreadsheets and loggers save them."""
 
 import csv
 import re
+from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,14 +18,17 @@ LABEL_COLUMN = re.compile(r"(?i)\W*(t|time\w*|date\w*|frame|index|sample|channel
 csv.field_size_limit(2**30)  # a wrong guess at the delimiter makes a whole line one field
 
 
-def read_table(path: Path, widths: set[int]) -> Floats:
+def read_table(path: Path, widths: set[int], *, times: bool = False) -> Floats:
     """(rows, columns) numbers, with NaN where missing.
 
     Titles, headers, comments and empty rows are passed over, and so are columns of labels, times
     or row numbers. Empty columns at the sides are dropped until the width is one of `widths`.
+
+    Args:
+        times: whether the first column holds times, and is wanted.
     """
     lines = path.read_text(encoding="utf-8-sig").splitlines()
-    numbered = [(n, line) for n, line in enumerate(lines, 1) if not BLANK_OR_COMMENT.match(line)]
+    numbered = _filled(lines)
     sample = [line for _, line in numbered[-5:]]
     delimiter = max(DELIMITERS, key=lambda each: _score(sample, each))
     rows = [(number, _cells(line, delimiter)) for number, line in numbered]
@@ -37,7 +41,7 @@ def read_table(path: Path, widths: set[int]) -> Floats:
                 f"Line {number} has {len(cells)} values, but line {rows[0][0]} has {width}. "
                 "The file may be truncated."
             )
-    _require_one_decimal_mark(rows)
+    require_one_decimal_mark(rows)
 
     above = (_cells(line.lstrip("#% "), delimiter) for line in lines[: rows[0][0] - 1])
     headers = [cells for cells in above if len(cells) == width]
@@ -45,9 +49,10 @@ def read_table(path: Path, widths: set[int]) -> Floats:
     columns: list[Floats] = []
     for place in range(width):
         cells, names = [row[place] for _, row in rows], [header[place] for header in headers]
-        values = [_number(cell) for cell in cells]
+        values = [as_number(cell) for cell in cells]
         is_named = width > 1 and any(map(LABEL_COLUMN.fullmatch, names))
-        if (is_named and _is_rising(values)) or ((not columns or any(names)) and _is_label(values)):
+        is_label = (not columns or any(names)) and _is_label(values)
+        if not times and (is_label or (is_named and _is_rising(values))):
             continue
         if None in values:
             bad = values.index(None)
@@ -61,6 +66,54 @@ def read_table(path: Path, widths: set[int]) -> Floats:
     return np.stack(columns, axis=1)
 
 
+def read_records(path: Path, key: str) -> list[tuple[int, dict[str, str]]]:
+    """The line number and the cells, by column name in lower case, of each row under the header.
+
+    The header is the first line with a column named `key`. Empty cells are left out.
+    """
+    lines = _filled(path.read_text(encoding="utf-8-sig").splitlines())
+    headers = (
+        (index, delimiter, names)
+        for index, (_, line) in enumerate(lines[:100])
+        for delimiter in DELIMITERS[:-1]
+        if len(names := [as_key(cell) for cell in _cells(line, delimiter)]) > 2 and key in names
+    )
+    index, delimiter, names = next(headers, (0, "", []))
+    if not names:
+        raise ValueError(f"The file has no header with a column named {key!r}.")
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise ValueError(f"The column {repeated[0]!r} is repeated.")
+    reader = csv.reader(
+        (line for _, line in lines[index + 1 :]), delimiter=delimiter, skipinitialspace=True
+    )
+    records = []
+    for cells in reader:
+        number = lines[index + reader.line_num][0]
+        if any(cell.strip() for cell in cells[len(names) :]):
+            raise ValueError(f"Line {number} has {len(cells)} values, under {len(names)} columns.")
+        pairs = zip(names, map(str.strip, cells), strict=False)
+        records.append(
+            (number, {name: cell for name, cell in pairs if cell.lower() not in MISSING})
+        )
+    return records
+
+
+def as_key(name: object) -> str:
+    """A column's or a key's name, whatever its letter case, spaces and brackets."""
+    return re.sub(r"[\W_]+", "_", str(name).lower().replace("/", "_per_").replace("^", "")).strip(
+        "_"
+    )
+
+
+def as_text(cell: str) -> str:
+    """For writing: a spreadsheet would take a cell that starts so for a formula."""
+    return "'" + cell if cell.startswith(tuple("=+-@\t\r")) else cell
+
+
+def _filled(lines: list[str]) -> list[tuple[int, str]]:
+    return [(n, line) for n, line in enumerate(lines, 1) if not BLANK_OR_COMMENT.match(line)]
+
+
 def _cells(line: str, delimiter: str) -> list[str]:
     line = line.strip() if delimiter == " " else line
     return [
@@ -69,7 +122,8 @@ def _cells(line: str, delimiter: str) -> list[str]:
     ]
 
 
-def _number(cell: str) -> float | None:
+def as_number(cell: str) -> float | None:
+    """With either decimal mark; NaN if the cell is empty, and None if it is text."""
     try:
         return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
@@ -79,7 +133,7 @@ def _number(cell: str) -> float | None:
 def _score(lines: list[str], delimiter: str) -> int:
     """How many characters fall into cells that are numbers. A decimal comma counts."""
     cells = (cell for line in lines for cell in _cells(line, delimiter))
-    return sum(len(cell) for cell in cells if _number(cell) is not None)
+    return sum(len(cell) for cell in cells if as_number(cell) is not None)
 
 
 def _is_count(values: list[float | None]) -> bool:
@@ -100,7 +154,7 @@ def _first_data_row(rows: list[list[str]]) -> int:
     """Skip titles and headers, by comparing rows with the last. A typo does not make a title."""
 
     def contents(cells: list[str]) -> tuple[list[float | None], int]:
-        values = [_number(cell) for cell in cells if cell]
+        values = [as_number(cell) for cell in cells if cell]
         return [value for value in values if value is not None], values.count(None)
 
     usual, labels = contents(rows[-1] if rows else [])
@@ -117,10 +171,10 @@ def _first_data_row(rows: list[list[str]]) -> int:
     raise ValueError("The file has no rows of numbers.")
 
 
-def _require_one_decimal_mark(rows: list[tuple[int, list[str]]]) -> None:
+def require_one_decimal_mark(rows: list[tuple[int, list[str]]]) -> None:
     marked = {
         mark: next(
-            ((n, c) for n, cells in rows for c in cells if mark in c and _number(c) is not None),
+            ((n, c) for n, cells in rows for c in cells if mark in c and as_number(c) is not None),
             None,
         )
         for mark in ",."

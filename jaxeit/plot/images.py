@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from jaxeit.arrays import Floats
 from jaxeit.mesh.core import Body
 from jaxeit.mesh.maps import bounding_square
+from jaxeit.plot.axes import given_or_current
 from jaxeit.reconstruct.result import Reconstruction
 
 PIXELS = 192
@@ -34,7 +35,7 @@ def image(
         signed: whether zero is white, with blue below and red above.
         limits: of the colours. The scale is logarithmic if their ratio exceeds 20.
     """
-    ax = _axes(ax)
+    ax = given_or_current(ax)
     low, high = limits or _limits(np.asarray(values), signed)
     extent = bounding_square(body.mesh)
     scale = LogNorm if 0 < 20 * low < high else Normalize
@@ -51,7 +52,7 @@ def mesh(
     """Draw a 2D body's cells, coloured by (E,) `values` if given."""
     if body.mesh.dimension != 2:
         raise ValueError("Only a 2D mesh can be drawn. In 3D draw a slice, or use `write_vtk`.")
-    ax, (x, y) = _axes(ax), np.asarray(body.mesh.nodes).T
+    ax, (x, y) = given_or_current(ax), np.asarray(body.mesh.nodes).T
     if values is not None:
         drawn = ax.tripcolor(x, y, body.mesh.cells, facecolors=np.asarray(values))
         ax.figure.colorbar(drawn, ax=ax, label=label, shrink=0.8)
@@ -93,14 +94,6 @@ def sheet(result: Reconstruction, titles: Sequence[str] | None = None) -> Figure
     )
     figure.colorbar(ax.images[0], cax=bar, label=label)
     return figure
-
-
-def _axes(ax: Axes | None) -> Axes:
-    if ax is not None:
-        return ax
-    import matplotlib.pyplot as plt
-
-    return plt.gca()
 
 
 def _limits(pictures: Floats, signed: bool) -> tuple[float, float]:

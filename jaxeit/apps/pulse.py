@@ -1,0 +1,107 @@
+"""Write up an arterial run: the waves as CSV, a figure, and a table in clinical units."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jaxeit.arteries import MMHG, Network, Waveforms, features
+from jaxeit.io.files import PathLike, writing
+from jaxeit.io.tables import as_text
+
+SHOWN = 8  # sites in the figure and in the printed table
+#: Those that clinicians measure, where a network has them by these names.
+LANDMARKS = ("Ascending aorta", "R. carotid", "R. subclavian II", "R. radial", "R. femoral")
+HEADINGS = (
+    ("Systolic", "mmHg", ".1f"),
+    ("Diastolic", "mmHg", ".1f"),
+    ("Mean", "mmHg", ".1f"),
+    ("Flow", "mL/min", ".1f"),
+    ("Peak", "cm/s", ".1f"),
+    ("Delay", "ms", ".1f"),
+    ("PWV", "m/s", ".2f"),
+    ("AIx", "%", ".0f"),
+)
+
+
+def output_paths(out: PathLike) -> list[Path]:
+    """The waves, the figure and the table."""
+    out = Path(out)
+    if out.suffix.lower() != ".csv":
+        raise ValueError(f"{out}: The output's name must end in .csv.")
+    return [out, out.with_suffix(".png"), out.with_suffix(".summary.txt")]
+
+
+def save(network: Network, result: Waveforms, paths: Sequence[Path]) -> None:
+    """Write the files that `output_paths` names: all of them, or none."""
+    from jaxeit import plot
+
+    shown = [result.sites[row] for row in _shown(network, result)]
+    with writing(*paths) as (waves, picture, summary):
+        _write_waves(result, waves)
+        plot.pulse_sheet(result, shown).savefig(picture, dpi=110)
+        summary.write_text(report(network, result, every_site=True) + "\n", "utf-8")
+
+
+def report(network: Network, result: Waveforms, *, every_site: bool = False) -> str:
+    """The run, and a line of features for each site, or for a few. They are of the last beat.
+
+    Delay and pulse wave velocity count from the site nearest to an inlet.
+    """
+    last = slice(-result.grid.samples, None)
+    t, pressure = np.asarray(result.t)[last], np.asarray(result.pressure)[:, last]
+    flow, velocity = np.asarray(result.flow)[:, last], np.asarray(result.velocity)[:, last]
+    distances = network.distances(result.sites)
+    first = distances.argmin()
+    delays = features.transit_time(t, pressure[first], pressure)
+    columns = [
+        *(each / MMHG for each in features.pressures(pressure)[:3]),
+        flow.mean(axis=1) * 6e7,
+        abs(velocity).max(axis=1) * 1e2,
+        delays * 1e3,
+        (distances - distances[first]) / np.where(delays > 1e-6, delays, np.nan),
+        features.augmentation_index(t, pressure) * 1e2,
+    ]
+    titles, rows = result.titles, range(len(pressure)) if every_site else _shown(network, result)
+    table = [["Site", *(name for name, *_ in HEADINGS)], ["", *(unit for _, unit, _ in HEADINGS)]]
+    for row in rows:
+        pairs = zip(columns, HEADINGS, strict=True)
+        cells = ["-" if np.isnan(x[row]) else format(x[row], "z" + spec) for x, (*_, spec) in pairs]
+        table.append([titles[row], *cells])
+    width = max(len(title) for title, *_ in table)
+    lines = [title.ljust(width) + "".join(f"{x:>10}" for x in cells) for title, *cells in table]
+    if len(rows) < len(titles):
+        lines.append(f"and {len(titles) - len(rows):,} more sites")
+    return "\n".join([_headline(network, result), "", *lines])
+
+
+def _headline(network: Network, result: Waveforms) -> str:
+    grid, volume = result.grid, float(network.stroke_volume)
+    inflow = f", {volume * 1e6:.3g} mL a beat, {volume * network.heart_rate * 1e3:.3g} L/min"
+    return (
+        f"Vessels: {len(grid.cells):,}; {network.heart_rate:.4g} beats a minute"
+        + (inflow if any(grid.inlet_is_flow) else "")
+        + f".\n{sum(grid.cells):,} cells, {grid.steps:,} steps a beat. Beat {result.beats} repeats "
+        f"to {100 * float(result.residual):.2g}% of the pulse pressure."
+    )
+
+
+def _shown(network: Network, result: Waveforms) -> list[int]:
+    """The rows of any landmarks, and others spread from the inlet to the farthest site."""
+    order = np.argsort(network.distances(result.sites), kind="stable")
+    if len(order) <= SHOWN:
+        return list(range(len(order)))
+    names = [network.topology.names[vessel] for vessel, _ in result.grid.sites]
+    chosen = {names.index(name) for name in LANDMARKS if name in names}
+    chosen |= set(order[np.linspace(0, len(order) - 1, SHOWN - len(chosen)).astype(int)])
+    return [int(row) for row in order if row in chosen]
+
+
+def _write_waves(result: Waveforms, path: Path) -> None:
+    names = [label if at == 0.5 else f"{label}_at_{at:g}" for label, at in result.sites]
+    header = [as_text(f"{name}_{x}") for name in names for x in ("P_Pa", "Q_m3_per_s", "A_m2")]
+    waves = np.stack([result.pressure, result.flow, result.area], axis=1)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerow(["t_s", *header])
+        np.savetxt(file, np.vstack([result.t, *waves]).T, "%.9g", ",")

@@ -1,0 +1,155 @@
+"""Refuse a bad network before it runs, and name the vessel."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from jaxeit.arrays import Numbers, is_positive, namespace
+from jaxeit.arteries.inlets import HalfSine
+from jaxeit.arteries.network import Network
+from jaxeit.arteries.topology import Topology
+from jaxeit.arteries.wall import wall_at
+
+MAX_VESSELS = 10_000
+MAX_HALF_SINE_RATE = 220  # beats a minute; ejection would take no time at 243
+
+
+class Rule(NamedTuple):
+    """Whether some values are good, and what they should be. Unless the rule has a `vessel`, its
+    values are one for each vessel, or one for the whole network."""
+
+    name: str
+    values: Numbers
+    good: Numbers
+    demand: str
+    vessel: int | None = None
+
+
+def require_count(count: int) -> None:
+    if not 0 < count <= MAX_VESSELS:
+        raise ValueError(f"A network has 1 to {MAX_VESSELS:,} vessels, not {count:,}.")
+
+
+def require_joined(topology: Topology, node_names: Sequence[Hashable]) -> None:
+    """One connected network, with an inlet or an outlet at each free end and nowhere else."""
+    (label, repeats), *_ = Counter(topology.labels).most_common(1)
+    if repeats > 1:
+        raise ValueError(f"The label {label!r} is repeated: {repeats} vessels have it.")
+    if "" in topology.labels:
+        raise ValueError(f"Vessel number {topology.labels.index('') + 1} has no label.")
+    (starts, ends), count = topology.ends, topology.node_count
+
+    def refuse(faulty: np.ndarray, fault: str) -> None:
+        for vessel in np.flatnonzero(faulty):
+            where = fault.format(start=node_names[starts[vessel]], end=node_names[ends[vessel]])
+            raise ValueError(f"Vessel {topology.describe(vessel)} {where}.")
+
+    refuse(starts == ends, "starts and ends at the same node, {start}")
+    if not topology.inlets:
+        raise ValueError(f"The network has no inlet. Its first vessel is {topology.describe(0)}.")
+    graph = coo_array((np.ones(len(topology)), (starts, ends)), (count, count))
+    parts = connected_components(graph, directed=False)[1][starts]
+    first = topology.inlets[0]
+    inlet = topology.describe(first).replace("{", "{{").replace("}", "}}")
+    refuse(parts != parts[first], f"is not connected to the inlet, at {inlet}")
+    is_free = np.bincount(topology.ends.ravel()) == 1
+    fed, closed = np.isin(np.arange(len(topology)), topology.inlets), ~topology.closed_by("")
+    refuse(is_free[ends] & ~closed, "has no outlet, and no other vessel meets its end, node {end}")
+    refuse(
+        is_free[starts] & ~fed, "has no inlet, and no other vessel meets its start, node {start}"
+    )
+    refuse(~is_free[ends] & closed, "has an outlet, but other vessels meet its end, node {end}")
+    refuse(~is_free[starts] & fed, "has an inlet, but other vessels meet its start, node {start}")
+
+
+def require_valid(network: Network) -> None:
+    """Values that the equations can take."""
+    _require(network.topology, _validity(network))
+
+
+def invalid_vessels(network: Network) -> Numbers:
+    """(vessels,) where `require_valid` would object; for traced values."""
+    vessels = np.arange(len(network.topology))
+    invalid = np.zeros(len(vessels), bool)
+    for rule in _validity(network):
+        bad = ~rule.good if rule.vessel is None else ~rule.good.all() & (vessels == rule.vessel)
+        invalid = invalid | bad
+    return invalid
+
+
+def require_arterial(network: Network) -> None:
+    """Values that an artery or a laboratory tube could have. Others come of wrong units."""
+    advice = " If the value is right, pass any_size=True, or --any-size to the command."
+    _require(network.topology, _plausibility(network), advice)
+
+
+def _require(topology: Topology, rules: Iterator[Rule], advice: str = "") -> None:
+    for name, values, good, demand, vessel in rules:
+        if not np.all(good):
+            first = int(np.argmin(good))
+            vessel = first if vessel is None and np.ndim(good) else vessel
+            subject = "The" if vessel is None else f"Vessel {topology.describe(vessel)}: the"
+            value = np.ravel(values)[first]
+            raise ValueError(f"{subject} {name} is {value:.4g}, but {demand}.{advice}")
+
+
+def _validity(network: Network) -> Iterator[Rule]:
+    xp = namespace(network)
+    kinds = {
+        "must be positive": (
+            is_positive,
+            "length proximal_radius distal_radius thickness modulus profile density heart_rate",
+        ),
+        "must be zero or more": (
+            lambda values: (values >= 0) & (values < np.inf),
+            "proximal_resistance distal_resistance compliance viscosity",
+        ),
+        "must be finite": (xp.isfinite, "reference_pressure outlet_pressure"),
+        "must lie from -1 to 1": (lambda values: abs(values) <= 1, "reflection"),
+    }
+    for demand, (is_good, names) in kinds.items():
+        for name in names.split():
+            values = xp.asarray(getattr(network, name))
+            yield Rule(name.replace("_", " "), values, is_good(values), demand)
+    for vessel, inlet in zip(network.topology.inlets, network.inlets, strict=True):
+        size, rate = xp.asarray(inlet.size), xp.asarray(network.heart_rate)
+        yield Rule("inlet's value", size, xp.isfinite(size), "must be finite", vessel)
+        if isinstance(inlet, HalfSine):
+            yield Rule("stroke volume", size, size >= 0, "must be zero or more", vessel)
+            limit = f"a half sine takes at most {MAX_HALF_SINE_RATE}"
+            yield Rule("heart rate", rate, rate <= MAX_HALF_SINE_RATE, limit)
+
+
+def _plausibility(network: Network) -> Iterator[Rule]:
+    def within(name: str, values: Numbers, low: Numbers, high: Numbers, unit: str) -> Rule:
+        return Rule(name, values, (low <= values) & (values <= high), f"should be in {unit}")
+
+    # A tube for the study of waves may be long, but one that ends in a Windkessel is in a body.
+    in_body = np.any(network.compliance)
+    yield within("length", network.length, 1e-4, 2.5 if in_body else 20, "metres")
+    for radius in network.proximal_radius, network.distal_radius:
+        yield within("radius", radius, 1e-5, 0.05, "metres")
+    radius = np.maximum(network.proximal_radius, network.distal_radius)
+    yield within("wall's thickness", network.thickness, 1e-3 * radius, 2 * radius, "metres")
+    yield within("modulus", network.modulus, 1e4, 1e10, "Pa")
+    yield within("density", network.density, 500, 3000, "kg/m³")
+    yield within("viscosity", network.viscosity, 0, 0.5, "Pa s")
+    yield within("period", network.period, 0.02, 60, "seconds")
+    wall = wall_at(network, positions=1)
+    impedance = network.density * wall.impedance(wall.rest_area)
+    for resistance in network.proximal_resistance, network.distal_resistance:
+        yield within(
+            "outlet's resistance", resistance, 1e-3 * impedance * (resistance > 0), 1e17, "Pa s/m³"
+        )
+    yield within("outlet's compliance", network.compliance, 0, 1e-5, "m³/Pa")
+    for vessel, inlet in zip(network.topology.inlets, network.inlets, strict=True):
+        peak, wall = abs(inlet.means(200, network.period)).max(), wall_at(network, vessel, 0)
+        if inlet.is_flow:  # ten times the flow that would outrun the waves
+            most = 10 * wall.rest_area * wall.speed(wall.rest_area)
+            yield within("peak inflow", peak, 0, most, "m³/s")._replace(vessel=vessel)
+        else:
+            yield within("peak pressure", peak, 300 * in_body, 1e6, "Pa")._replace(vessel=vessel)

@@ -1,0 +1,144 @@
+"""What clinicians read from a waveform.
+
+Each function takes one beat along the last axis, evenly sampled and without the closing sample,
+which may start anywhere in the beat. Other axes broadcast, so `t` is (T,) or, for a batch of
+(sites, T) waves, (samples, 1, T). They work on measured beats, and inside `jit` and `grad`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxeit.arrays import Numbers, as_numbers, is_traced, namespace, require_positive
+from jaxeit.arteries.inlets import ejection_time
+
+#: Pascals in a millimetre of mercury.
+MMHG = 133.322387415
+
+
+class Pressures(NamedTuple):
+    """In the unit of the wave."""
+
+    systolic: Numbers
+    diastolic: Numbers
+    mean: Numbers
+    pulse: Numbers
+
+
+def pressures(pressure: Numbers) -> Pressures:
+    """The highest, the lowest, the mean over time, and the highest less the lowest."""
+    pressure = as_numbers(pressure, "pressure")
+    high, low = pressure.max(axis=-1), pressure.min(axis=-1)
+    return Pressures(high, low, pressure.mean(axis=-1), high - low)
+
+
+def foot(t: Numbers, wave: Numbers, *, smoothing: float = 0.004) -> Numbers:
+    """When the upstroke begins, in seconds, by intersecting tangents. NaN for a flat wave.
+
+    The tangent at the steepest rise meets the level of the lowest point in the fifth of a beat
+    before it. The wave may be of pressure, flow or velocity.
+
+    Args:
+        smoothing: the deviation in seconds of a Gaussian filter. Noisy waves need about 0.01.
+    """
+    beat = _Beat(t, wave, smoothing)
+    xp, level = beat.xp, beat.derivative(0)
+    slope = beat.derivative(1)
+    steepest = slope.argmax(axis=-1)[..., None]
+    before = (steepest - np.arange(beat.count)) % beat.count <= beat.count / 5
+    lowest = xp.where(before, level, np.inf).min(axis=-1, keepdims=True)
+    # The steepest point lies between samples: take the peak of a parabola through three slopes.
+    early, middle, late = (beat.at(slope, steepest + shift) for shift in (-1, 0, 1))
+    offset = (early - late) / (2 * xp.minimum(early - 2 * middle + late, -1e-30))
+    peak = middle + (late - early) * offset / 4
+    rise = beat.at(level, steepest) + (middle + 2 * peak) / 3 * offset * beat.step - lowest
+    is_flat = xp.ptp(level, axis=-1, keepdims=True) <= 1e-9 * abs(level).max(axis=-1, keepdims=True)
+    time = (steepest + offset) * beat.step - rise / xp.where(is_flat, np.nan, peak)
+    return (beat.t[..., :1] + time % beat.period)[..., 0]
+
+
+def transit_time(
+    t: Numbers, first: Numbers, second: Numbers, *, smoothing: float = 0.004
+) -> Numbers:
+    """Seconds from the first wave's foot to the second's, within half a beat either way."""
+    period = _Beat(t, first, smoothing).period[..., 0]
+    delay = foot(t, second, smoothing=smoothing) - foot(t, first, smoothing=smoothing)
+    return (delay + period / 2) % period - period / 2
+
+
+def pulse_wave_velocity(
+    t: Numbers, first: Numbers, second: Numbers, distance: Numbers, *, smoothing: float = 0.004
+) -> Numbers:
+    """Foot to foot, in m/s.
+
+    Args:
+        distance: how many metres farther from the heart the second site is than the first; see
+            `Network.distances`.
+    """
+    return distance / transit_time(t, first, second, smoothing=smoothing)
+
+
+def augmentation_index(t: Numbers, pressure: Numbers, *, smoothing: float = 0.008) -> Numbers:
+    """The share of the pulse pressure between the systolic peak and the shoulder.
+
+    The shoulder, where the reflected wave arrives, is the strongest upward bend between the
+    steepest rise and the end of ejection. The index is positive if it comes before the peak,
+    negative if after, and NaN if the wave has none.
+    """
+    beat = _Beat(t, pressure, smoothing)
+    xp, level, bend = beat.xp, beat.derivative(0), beat.derivative(2)
+    start = foot(t, pressure, smoothing=smoothing)[..., None]
+    since = (beat.t - start) % beat.period + xp.zeros_like(level)
+    steepest = beat.at(since, beat.derivative(1).argmax(axis=-1)[..., None])
+    # The notch that ends ejection is an upward bend too, so the search stops short of it.
+    is_systole = (since > steepest) & (since < 0.85 * ejection_time(beat.period))
+    is_bend = (bend >= xp.roll(bend, 1, -1)) & (bend > xp.roll(bend, -1, -1))
+    candidates = xp.where(is_systole & is_bend, bend, -np.inf)
+    shoulder, peak = (each.argmax(axis=-1)[..., None] for each in (candidates, level))
+    sign = xp.sign(beat.at(since, peak) - beat.at(since, shoulder))
+    pulse = xp.where(
+        beat.at(candidates, shoulder) > -np.inf, pressures(level).pulse[..., None], np.nan
+    )
+    return (sign * (beat.at(level, peak) - beat.at(level, shoulder)) / pulse)[..., 0]
+
+
+def separate_waves(pressure: Numbers, flow: Numbers, impedance: Numbers) -> tuple[Numbers, Numbers]:
+    """The forward and the backward pressure, (P ± Z Q) / 2, which add up to the pressure.
+
+    Args:
+        impedance: one for each wave, such as `Waveforms.impedance`. For a velocity in place of
+            the flow, give the density times the wave speed.
+    """
+    pressure, flow = as_numbers(pressure, "pressure"), as_numbers(flow, "flow")
+    carried = as_numbers(impedance, "impedance")[..., None] * flow
+    return (pressure + carried) / 2, (pressure - carried) / 2
+
+
+class _Beat:
+    """A periodic wave under a Gaussian filter."""
+
+    def __init__(self, t: Numbers, wave: Numbers, smoothing: float) -> None:
+        self.t, self.wave = as_numbers(t, "times"), as_numbers(wave, "wave")
+        if self.t.shape[-1:] != self.wave.shape[-1:] or self.t.shape[-1:] < (8,):
+            raise ValueError(
+                f"A beat needs 8 samples or more on its last axis, and a time for each. The wave "
+                f"has the shape {self.wave.shape}, and the times {self.t.shape}."
+            )
+        if self.t.ndim not in (1, self.wave.ndim):
+            raise ValueError("For a batch, give the times an axis for the sites: `t[:, None]`.")
+        require_positive(smoothing=smoothing)
+        self.xp, self.count, self.smoothing = namespace(t, wave), self.t.shape[-1], smoothing
+        self.step = (self.t[..., -1:] - self.t[..., :1]) / (self.count - 1)
+        self.period = self.count * self.step
+        if not is_traced(t) and not (abs(np.diff(self.t) - self.step) < 0.25 * self.step).all():
+            raise ValueError("The times must rise in even steps. Resample the beat first.")
+
+    def derivative(self, order: int) -> Numbers:
+        fft, rates = self.xp.fft, 2 * np.pi * np.arange(self.count // 2 + 1) / self.period
+        # A filter narrower than the samples would ring at corners.
+        width = self.xp.maximum(self.smoothing, 0.8 * self.step)
+        gain = 1j**order * rates**order * self.xp.exp(-((rates * width) ** 2) / 2)
+        return fft.irfft(fft.rfft(self.wave) * gain, self.count)
+
+    def at(self, values: Numbers, index: Numbers) -> Numbers:
+        return self.xp.take_along_axis(values, index % self.count, axis=-1)

@@ -1,0 +1,87 @@
+"""Solve x = advance(x) in few calls: jump over one known slow mode, then mix by Anderson's rule."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_factor, cho_solve
+
+MEMORY = 12  # earlier iterates that are mixed
+
+
+class SlowMode(NamedTuple):
+    """After a change `r`, what is still to come along the mode is `direction * (remainder @ r)`."""
+
+    direction: Array
+    remainder: Array
+
+    @property
+    def transposed(self) -> "SlowMode":
+        return SlowMode(self.remainder, self.direction)
+
+
+class Solution(NamedTuple):
+    """The last call of `advance`.
+
+    Attributes:
+        point: where it started.
+        change: how far it moved each entry, over the scale.
+        error: the largest estimated distance from the fixed point, over the scale.
+    """
+
+    point: Array
+    change: Array
+    error: Array
+    calls: Array
+    result: Any
+
+
+def fixed_point(
+    advance: Callable[[Array], tuple[Array, Array, Any]],
+    start: Array,
+    slow: SlowMode,
+    tolerance: float,
+    most_calls: int,
+) -> Solution:
+    """Iterate until the error is within the tolerance, is NaN, or the calls are used up.
+
+    Args:
+        advance: gives the next point, the scale that errors are shares of, and any result.
+    """
+
+    def iterate(
+        carry: tuple[Solution, Array, Array, Array],
+    ) -> tuple[Solution, Array, Array, Array]:
+        last, point, targets, moves = carry
+        after, scale, result = advance(point)
+        change = after - point
+        move = change + slow.direction * (slow.remainder * change).sum()
+        error = jnp.maximum(abs(change), abs(move)).max() / scale
+        error = jnp.where(jnp.isfinite(move.sum()), error, jnp.nan)
+        # Rows that are not filled yet repeat the first, which the ridge in `_mix` allows.
+        written = (last.calls % MEMORY == jnp.arange(MEMORY))[:, None] | (last.calls == 0)
+        targets, moves = jnp.where(written, point + move, targets), jnp.where(written, move, moves)
+        weights = lax.stop_gradient(_mix(moves / scale, move / scale))
+        mixed = point + move + (weights[:, None] * (targets - (point + move))).sum(axis=0)
+        return Solution(point, change / scale, error, last.calls + 1, result), mixed, targets, moves
+
+    def unfinished(carry: tuple[Solution, Array, Array, Array]) -> Array:
+        return (carry[0].error > tolerance) & (carry[0].calls < most_calls)
+
+    advance = jax.jit(advance)  # traced once, for its shapes and for the loop
+    blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(advance, start)[2])
+    first = Solution(start, start, jnp.full((), jnp.inf, start.dtype), jnp.int32(0), blank)
+    history = jnp.zeros((MEMORY, len(start)), start.dtype)
+    return lax.while_loop(unfinished, iterate, (first, start, history, history))[0]
+
+
+def _mix(moves: Array, latest: Array) -> Array:
+    """The weights of earlier iterates, against the latest, that make the mixed move smallest."""
+    differences = moves - latest
+    gram = jnp.matmul(differences, differences.T, precision="highest")
+    limits = jnp.finfo(gram.dtype)
+    scale = lax.rsqrt(jnp.diag(gram) + limits.tiny**0.5)
+    system = gram * scale * scale[:, None] + limits.eps**0.6 * jnp.eye(MEMORY, dtype=gram.dtype)
+    return -scale * cho_solve(cho_factor(system), scale * (differences * latest).sum(axis=1))

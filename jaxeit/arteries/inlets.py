@@ -1,0 +1,121 @@
+"""What drives a network: a flow or a pressure that repeats with each beat."""
+
+from typing import Any, ClassVar
+
+import equinox as eqx
+import numpy as np
+
+from jaxeit.arrays import Fixed, Numbers, as_numbers, as_parameter, namespace
+
+
+class Inlet(eqx.Module):
+    """A waveform at a vessel's start, over one beat."""
+
+    is_flow: ClassVar[bool] = True
+
+    def integral(self, phases: Numbers, period: Numbers) -> Numbers:
+        """The waveform's integral over the phase, from 0 up to phases between 0 and 1."""
+        raise NotImplementedError
+
+    def scaled(self, factor: Numbers) -> "Inlet":
+        """With every value multiplied by the factor."""
+        return eqx.tree_at(lambda inlet: inlet.size, self, self.size * factor)
+
+    @property
+    def size(self) -> Numbers:
+        """The parameter that the waveform is proportional to."""
+        raise NotImplementedError
+
+    def means(self, count: int, period: Numbers) -> Numbers:
+        """(count,) means over equal steps, the first of them centred on time 0.
+
+        Unlike point samples, they keep the stroke volume exact and are smooth in the heart rate.
+        """
+        xp = namespace(self, period)
+        totals = self.integral(np.append((np.arange(count) + 0.5) / count, 1), period)
+        return count * xp.diff(totals[:-1], prepend=totals[-2:-1] - totals[-1])
+
+
+class Table(Inlet):
+    """A waveform that is linear between rows. Another heart rate stretches it in time.
+
+    Args:
+        times: (rows,) seconds, rising from 0. The last is the period.
+        values: (rows,) in SI units.
+    """
+
+    times: Fixed = eqx.field(static=True)
+    values: Numbers
+
+    def __init__(self, times: Any, values: Any) -> None:
+        times, values = as_numbers(times, "inlet's times"), as_numbers(values, "inlet's values")
+        if times.ndim != 1 or times.shape != values.shape or len(times) < 2:
+            raise ValueError("An inlet's table needs two rows or more, of a time and a value each.")
+        gaps = np.diff(times)
+        if not (rising := (gaps > 0) & np.isfinite(gaps)).all():
+            pair = times[rising.argmin() :][:2]
+            raise ValueError(
+                "An inlet's times must rise, but {:g} comes before {:g}.".format(*pair)
+            )
+        if not 0 <= times[0] <= 1.01 * gaps.max():
+            raise ValueError(f"An inlet's times must start at 0, not at {times[0]:g} s.")
+        if times[0] > 0:  # the row for time 0 is left out, since it equals the last
+            times, values = np.append(0, times), values[np.arange(-1, len(values))]
+        self.times, self.values = Fixed(times), as_parameter(values, "inlet's values")
+
+    @property
+    def period(self) -> float:
+        """Seconds, as the table was given."""
+        return float(self.times.values[-1])
+
+    @property
+    def size(self) -> Numbers:
+        return self.values
+
+    def integral(self, phases: Numbers, period: Numbers) -> Numbers:
+        xp, knots = namespace(self), self.times.values / self.period
+        gaps, starts, ends = np.diff(knots), self.values[:-1], self.values[1:]
+        areas = gaps * (starts + ends) / 2
+        rows = (np.searchsorted(knots, phases) - 1).clip(0, len(gaps) - 1)
+        part = phases - knots[rows]
+        middle = starts[rows] + (ends - starts)[rows] * (part / (2 * gaps[rows]))
+        return (xp.cumsum(areas) - areas)[rows] + part * middle
+
+
+class FlowTable(Table):
+    """Inflow in m³/s, at times in seconds that end on the period."""
+
+    def __init__(self, times: Any, flows: Any) -> None:
+        super().__init__(times, flows)
+
+
+class PressureTable(Table):
+    """Static pressure in Pa, at times in seconds that end on the period."""
+
+    is_flow: ClassVar[bool] = False
+
+    def __init__(self, times: Any, pressures: Any) -> None:
+        super().__init__(times, pressures)
+
+
+class HalfSine(Inlet):
+    """A heart that ejects its stroke volume, in m³, as half a sine that starts at time 0.
+
+    Ejection lasts 0.413 - 0.0017 HR seconds, at a heart rate HR in beats a minute.
+    """
+
+    stroke_volume: Numbers = eqx.field(converter=lambda value: as_parameter(value, "stroke volume"))
+
+    @property
+    def size(self) -> Numbers:
+        return self.stroke_volume
+
+    def integral(self, phases: Numbers, period: Numbers) -> Numbers:
+        xp = namespace(self, period)
+        angle = np.pi * xp.minimum(phases * period / ejection_time(period), 1)
+        return self.stroke_volume / period * (1 - xp.cos(angle)) / 2
+
+
+def ejection_time(period: Numbers) -> Numbers:
+    """Seconds of systole in a beat of this many seconds."""
+    return 0.413 - 0.0017 * 60 / period

@@ -1,0 +1,134 @@
+"""From a network to waveforms: the periodic beat, and beats in turn from a given state."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxeit.arteries import scheme
+from jaxeit.arteries.checks import invalid_vessels
+from jaxeit.arteries.failures import Cause, Failure
+from jaxeit.arteries.grid import Grid
+from jaxeit.arteries.mean_flow import first_guess
+from jaxeit.arteries.network import Network
+from jaxeit.arteries.periodic import Search, periodic_beat, pulse_scale
+from jaxeit.arteries.scheme import State
+from jaxeit.arteries.wall import wall_at
+from jaxeit.arteries.waveforms import Waveforms
+
+
+def periodic(search: Search, network: Network) -> Waveforms:
+    grid, given = search.grid, scheme.discretise(search.grid, network)
+    guess = first_guess(grid, lax.stop_gradient(network))
+    state, records, outcome = periodic_beat(search, given, *guess)
+
+    changes = jnp.concatenate([abs(part) for part in outcome.change])
+    owners = jnp.concatenate([grid.vessel, grid.vessel, grid.ends.vessel[grid.ends.windkessels]])
+    cause = jnp.where(outcome.error <= search.tolerance, Cause.NONE, Cause.NOT_PERIODIC)
+    restless = Failure(cause, owners[changes.argmax()], outcome.beats * network.period)
+    failure = _either(_failure(grid, network, outcome.broken, outcome.beats - 1), restless)
+    return _waveforms(grid, network, state, records, changes.max(), outcome.beats, failure)
+
+
+def rest(grid: Grid, network: Network) -> State:
+    """Still blood at the reference pressure, in SI units."""
+    area = scheme.slot_walls(grid, network).rest_area
+    drained = grid.ends.vessel[grid.ends.windkessels]
+    charge = (network.reference_pressure - network.outlet_pressure)[drained]
+    return State(area, 0 * area, charge)
+
+
+def next_beat(grid: Grid, network: Network, start: State, earlier: Array) -> Waveforms:
+    """One beat from a state in SI units, after so many earlier ones."""
+    given, dtype = scheme.discretise(grid, network), scheme.precision(network)
+    units = _to_si(grid, network)
+    before = State(*((x / unit).astype(dtype) for x, unit in zip(start, units, strict=True)))
+    before = before._replace(area=jnp.where(grid.is_cell, before.area, given.wall.rest_area))
+    after, records, broken = scheme.watched_beat(grid, given, before)
+
+    wall = scheme.slot_walls(grid, network)
+    heads = 1 / wall.compliance(after.area), wall.speed(after.area) * units.velocity, 1
+    changes = [abs(new - old) * head for new, old, head in zip(after, before, heads, strict=True)]
+    residual = jnp.concatenate(changes).max() / pulse_scale(grid, given, records, 1e-3)
+    failure = _failure(grid, network, broken, earlier)
+    beat = _waveforms(grid, network, after, records, residual, earlier + 1, failure)
+    return dataclasses.replace(beat, t=beat.t + (earlier * network.period).astype(dtype))
+
+
+def joined(beats: Waveforms) -> Waveforms:
+    """One run from its beats, which are stacked along a leading axis."""
+    last, failure = beats[-1], beats[beats.converged.argmin()].failure
+    spoil = jnp.where(last.converged, 1, jnp.nan)
+    waves = {
+        name: spoil * getattr(beats, name).swapaxes(0, 1).reshape(len(last.pressure), -1)
+        for name in ("pressure", "flow", "area")
+    }
+    return dataclasses.replace(last, t=beats.t.ravel(), failure=failure, **waves)
+
+
+def _to_si(grid: Grid, network: Network) -> State:
+    return State(jnp.ones(()), scheme.grid_speed(grid, network)[grid.vessel], network.density)
+
+
+def _failure(grid: Grid, network: Network, broken: Array, earlier_beats: Array) -> Failure:
+    """What is wrong with the parameters, or else the first limit that a beat broke."""
+    network, slot = lax.stop_gradient(network), broken.argmin()
+    step, cause = jnp.divmod(jnp.where(broken[slot] < jnp.inf, broken[slot], 0), len(Cause))
+    time = (earlier_beats + step / grid.steps) * network.period
+    failure = Failure(cause.astype(int), jnp.asarray(grid.vessel)[slot], time)
+
+    wall = wall_at(network)
+    transits = network.length / (grid.counts * wall.speed(wall.rest_area) * network.period)
+    for faulty, fault in (
+        (transits > grid.longest_transit, Cause.TOO_COARSE),
+        (invalid_vessels(network), Cause.INVALID),
+    ):
+        failure = _either(
+            Failure(faulty.any() * int(fault), faulty.argmax(), jnp.zeros(())), failure
+        )
+    return failure
+
+
+def _either(first: Failure, second: Failure) -> Failure:
+    return jax.tree.map(lambda *pair: jnp.where(first.cause != Cause.NONE, *pair), first, second)
+
+
+def _waveforms(
+    grid: Grid,
+    network: Network,
+    state: State,
+    records: Array,
+    residual: Array,
+    beats: Array,
+    failure: Failure,
+) -> Waveforms:
+    count, dtype = len(grid.sites), records.dtype
+    vessels, positions = (each[:count, None] for each in grid.probes)
+    wall = jax.tree.map(lambda part: part.astype(dtype), wall_at(network, vessels, positions))
+    speed = scheme.grid_speed(grid, network)[vessels].astype(dtype)
+    # A factor, unlike a choice, makes a failed run's derivatives NaN too.
+    converged = failure.cause == Cause.NONE
+    spoil = jnp.where(converged, 1, jnp.nan).astype(dtype)
+
+    flow, total = records[:: grid.steps // grid.samples].T.reshape(2, -1, grid.samples)[:, :count]
+    flow, total = spoil * flow * speed, total * speed**2
+    area = wall.area_carrying(flow, total)
+    mean_area = area.mean(axis=1, keepdims=True)
+    head = total - (flow / area) ** 2 / 2
+    units = _to_si(grid, network)
+    waveforms = Waveforms(
+        t=jnp.arange(grid.samples) * network.period / grid.samples,
+        pressure=network.reference_pressure[vessels] + network.density * head,
+        flow=flow,
+        area=area,
+        wave_speed=wall.speed(mean_area)[:, 0],
+        impedance=network.density * wall.impedance(mean_area)[:, 0],
+        residual=lax.stop_gradient(residual),
+        converged=converged,
+        beats=beats.astype(int),
+        failure=lax.stop_gradient(failure),
+        state=State(*(spoil * part * unit for part, unit in zip(state, units, strict=True))),
+        grid=grid,
+    )
+    return jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, waveforms)

@@ -1,0 +1,69 @@
+"""The periodic beat in the linear limit, harmonic by harmonic, with each vessel a uniform line.
+
+It runs on the host in milliseconds, and tells the planner how fast and how sharp the waves will be.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csc_array
+from scipy.sparse.linalg import spsolve
+
+from jaxeit.arrays import Floats
+from jaxeit.arteries import circuit
+from jaxeit.arteries.boundaries import head_of
+from jaxeit.arteries.network import Network
+from jaxeit.arteries.wall import wall_at
+
+POSITIONS = np.array([[0.0], [0.5], [1.0]])
+
+
+class Harmonics(NamedTuple):
+    """(harmonics, 3 positions, vessels) Fourier coefficients, from the mean up."""
+
+    head: Floats
+    flow: Floats
+
+
+def small_waves(network: Network, spectra: Floats, area: Floats, delay: complex = 0) -> Harmonics:
+    """Heads above each vessel's reference pressure, and flows, at the start, middle and end.
+
+    Args:
+        spectra: (harmonics, inlets) Fourier coefficients of the inlets' flows or pressures.
+        area: (vessels,) about which the waves are small.
+        delay: the share by which every wave is slowed, at an unchanged impedance.
+    """
+    topology, loads, count = network.topology, circuit.loads(network), len(spectra)
+    rate = 2j * np.pi / network.period * np.maximum(np.arange(count), 1e-9)[:, None]
+    series = circuit.resistance(network, area) + rate * network.length / area * (1 + delay)
+    shunt = rate * wall_at(network).compliance(area) * network.length * (1 + delay)
+    travel = np.sqrt(series * shunt)
+    admittance, decay = travel / series, np.exp(-travel)
+    mutual = 2 * admittance * decay / -np.expm1(-2 * travel)
+    own = mutual * decay + admittance
+    drain = 1 / (loads.proximal + loads.distal / (1 + rate * loads.distal * loads.compliance))
+
+    (starts, ends), nodes = topology.ends, topology.node_count
+    inflow = np.zeros((count, nodes), complex)
+    inflow[0, loads.node] = drain[0] * loads.head
+    for vessel, inlet, spectrum in zip(topology.inlets, network.inlets, spectra.T, strict=True):
+        if inlet.is_flow:
+            inflow[:, starts[vessel]] = spectrum
+        else:
+            load = np.argmax(loads.node == starts[vessel])
+            inflow[1:, starts[vessel]] = drain[1:, load] * spectrum[1:] / network.density
+
+    offsets = nodes * np.arange(count)[:, None]
+    rows = offsets + np.concatenate([starts, ends, starts, ends, loads.node])
+    columns = offsets + np.concatenate([starts, ends, ends, starts, loads.node])
+    entries = np.hstack([own, own, -mutual, -mutual, drain])
+    matrix = csc_array((entries.ravel(), (rows.ravel(), columns.ravel())))
+    heads = spsolve(matrix, inflow.ravel()).reshape(count, nodes)
+
+    start, end, half = heads[:, starts], heads[:, ends], np.exp(-travel / 2)
+    head = np.stack([start, (start + end) * half / (1 + decay), end], axis=1)
+    head[0] -= head_of(network, network.reference_pressure)
+    middle = admittance * (start - end) * half / -np.expm1(-travel)
+    return Harmonics(
+        head, np.stack([own * start - mutual * end, middle, mutual * start - own * end], 1)
+    )

@@ -1,0 +1,80 @@
+"""The part of a network that has no derivative: its names and what joins what."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, SupportsIndex
+
+import numpy as np
+
+from jaxeit.arrays import Indices
+
+OutletKind = Literal["", "windkessel", "matched", "reflection"]
+
+
+@dataclass(frozen=True)
+class Topology:
+    """Each tuple has an entry for every vessel, except `inlets`.
+
+    Attributes:
+        nodes: the start and the end, numbered from 0.
+        outlets: what closes the vessel's end; empty at a junction.
+        inlets: the vessel that each inlet feeds.
+        graded: whether the wall's thickness follows the radius along the vessel.
+        names: descriptions, which may be empty or repeat. Labels may not.
+    """
+
+    labels: tuple[str, ...]
+    nodes: tuple[tuple[int, int], ...] = field(repr=False)
+    outlets: tuple[OutletKind, ...] = field(repr=False)
+    inlets: tuple[int, ...] = field(repr=False)
+    graded: tuple[bool, ...] = field(repr=False)
+    names: tuple[str, ...] = field(repr=False)
+    clusters: tuple[str, ...] = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def ends(self) -> Indices:
+        """(2, vessels) start nodes and end nodes."""
+        return np.array(self.nodes).T
+
+    @cached_property
+    def node_count(self) -> int:
+        return int(self.ends.max()) + 1
+
+    @cached_property
+    def _outlet_kinds(self) -> np.ndarray:
+        return np.array(self.outlets)
+
+    def closed_by(self, *kinds: OutletKind) -> np.ndarray:
+        """(vessels,) whether the outlet is of one of these kinds."""
+        return np.any([self._outlet_kinds == kind for kind in kinds], axis=0)
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {label: index for index, label in enumerate(self.labels)}
+
+    def index(self, vessel: str) -> int:
+        """A vessel's place, from its label or else from a name that only it has."""
+        if vessel in self._indices:
+            return self._indices[vessel]
+        if vessel and self.names.count(vessel) == 1:
+            return self.names.index(vessel)
+        known = ", ".join(self.labels[:6]) + (", ..." if len(self) > 6 else "")
+        raise ValueError(f"No vessel has the label {vessel!r}. The labels are {known}.")
+
+    def members(self, group: str) -> np.ndarray:
+        """(vessels,) which belong to a cluster, or are the one vessel of this label."""
+        if group and group in self.clusters:
+            return np.array(self.clusters) == group
+        try:
+            return np.arange(len(self)) == self.index(group)
+        except ValueError as error:
+            clusters = ", ".join(sorted(set(self.clusters) - {""}))
+            raise ValueError(f"{error} The clusters are {clusters or 'not named'}.") from None
+
+    def describe(self, vessel: SupportsIndex) -> str:
+        """For messages: `'a7' (R. subclavian II)`."""
+        name = self.names[vessel]
+        return repr(self.labels[vessel]) + (f" ({name})" if name else "")

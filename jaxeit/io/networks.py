@@ -1,0 +1,26 @@
+"""Arterial networks from files. `docs/networks.md` describes the formats."""
+
+from pathlib import Path
+
+from jaxeit.arteries.inlets import Inlet
+from jaxeit.arteries.network import Network
+from jaxeit.io.files import PathLike, reading
+from jaxeit.io.openbf import read_openbf
+from jaxeit.io.vessel_table import read_vessel_table
+
+MAX_BYTES = 2**23  # 10,000 vessels take about 3 MB
+
+
+def read_network(path: PathLike, *, inlet: Inlet | None = None, any_size: bool = False) -> Network:
+    """A network from an openBF YAML file, of version 1 or 2, or from a CSV table of vessels.
+
+    Args:
+        inlet: takes the place of the file's only one, or of a table's half sine.
+        any_size: accept values far from any artery's, which are otherwise taken for wrong units.
+    """
+    readers = dict.fromkeys((".yaml", ".yml"), read_openbf)
+    readers |= dict.fromkeys((".csv", ".tsv", ".txt"), read_vessel_table)
+    with reading(path, MAX_BYTES):
+        if (suffix := Path(path).suffix.lower()) not in readers:
+            raise ValueError(f"A network's file name ends in one of {', '.join(readers)}.")
+        return readers[suffix](Path(path), inlet, any_size)
