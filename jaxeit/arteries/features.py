@@ -14,6 +14,7 @@ from jaxeit.arteries.inlets import ejection_time
 
 #: Pascals in a millimetre of mercury.
 MMHG = 133.322387415
+CLEAR_SHOULDER = 0.1  # its least prominence, as a share of the wave's sharpest bend
 
 
 class Pressures(NamedTuple):
@@ -78,28 +79,28 @@ def pulse_wave_velocity(
     return distance / transit_time(t, first, second, smoothing=smoothing)
 
 
-def augmentation_index(t: Numbers, pressure: Numbers, *, smoothing: float = 0.008) -> Numbers:
+def augmentation_index(t: Numbers, pressure: Numbers, *, smoothing: float = 0.016) -> Numbers:
     """The share of the pulse pressure between the systolic peak and the shoulder.
 
-    The shoulder, where the reflected wave arrives, is the strongest upward bend between the
-    steepest rise and the end of ejection. The index is positive if it comes before the peak,
-    negative if after, and NaN if the wave has none.
+    The shoulder, where the reflected wave arrives, is the most prominent peak of the second
+    derivative during ejection. The index is positive if it comes before the systolic peak, negative
+    if after, and NaN if the wave has no clear shoulder.
     """
     beat = _Beat(t, pressure, smoothing)
-    xp, level, bend = beat.xp, beat.derivative(0), beat.derivative(2)
-    start = foot(t, pressure, smoothing=smoothing)[..., None]
-    since = (beat.t - start) % beat.period + xp.zeros_like(level)
-    steepest = beat.at(since, beat.derivative(1).argmax(axis=-1)[..., None])
+    xp, start = beat.xp, foot(t, pressure)[..., None] - beat.t[..., :1]
+    order = xp.nan_to_num(start / beat.step).astype(int) + np.arange(beat.count)
+    level, bend = beat.at(beat.wave, order), beat.at(beat.derivative(2), order)
     # The notch that ends ejection is an upward bend too, so the search stops short of it.
-    is_systole = (since > steepest) & (since < 0.85 * ejection_time(beat.period))
-    is_bend = (bend >= xp.roll(bend, 1, -1)) & (bend > xp.roll(bend, -1, -1))
-    candidates = xp.where(is_systole & is_bend, bend, -np.inf)
-    shoulder, peak = (each.argmax(axis=-1)[..., None] for each in (candidates, level))
-    sign = xp.sign(beat.at(since, peak) - beat.at(since, shoulder))
-    pulse = xp.where(
-        beat.at(candidates, shoulder) > -np.inf, pressures(level).pulse[..., None], np.nan
-    )
-    return (sign * (beat.at(level, peak) - beat.at(level, shoulder)) / pulse)[..., 0]
+    is_systole = np.arange(beat.count) * beat.step < ejection_time(beat.period) - smoothing
+    systolic = xp.where(is_systole, bend, np.inf)
+    before = xp.minimum.accumulate(systolic, axis=-1)
+    after = xp.minimum.accumulate(systolic[..., ::-1], axis=-1)[..., ::-1]
+    prominence = (bend - xp.maximum(before, after)).clip(0)
+    shoulder, peak = (each.argmax(axis=-1)[..., None] for each in (prominence, level))
+    is_clear = beat.at(prominence, shoulder) > CLEAR_SHOULDER * abs(bend).max(-1, keepdims=True)
+    pulse = xp.where(is_clear & xp.isfinite(start), xp.ptp(level, axis=-1, keepdims=True), np.nan)
+    rise = beat.at(level, peak) - beat.at(level, shoulder)
+    return (xp.sign(peak - shoulder) * rise / pulse)[..., 0]
 
 
 def separate_waves(pressure: Numbers, flow: Numbers, impedance: Numbers) -> tuple[Numbers, Numbers]:

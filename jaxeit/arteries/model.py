@@ -60,7 +60,7 @@ class Arteries(ForwardModel):
         heart_rate: Range | None = None,
         resistance: Range = (0.9, 1.1),
         inflow: Range = (0.9, 1.1),
-        tolerance: float = 2e-5,
+        tolerance: float = 2e-6,
         max_beats: int = 200,
         refinement: int = 1,
     ) -> None:
