@@ -8,19 +8,25 @@ from typing import Any
 from jaxeit.io.files import writing
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(description: str | None, subject: str = "eit") -> argparse.ArgumentParser:
     """With `--out` and `--data`."""
     result = argparse.ArgumentParser(description=description)
     result.add_argument("--out", type=Path, default=Path("experiments/results"))
-    result.add_argument("--data", type=Path, default=Path("../shared/data/eit"), help="public data")
+    data = Path("../shared/data", subject)
+    result.add_argument("--data", type=Path, default=data, help="public data")
     return result
 
 
-def arguments(description: str | None) -> argparse.Namespace:
+def arguments(description: str | None, subject: str = "eit") -> argparse.Namespace:
     """As `parser`, with `--quick`."""
-    result = parser(description)
+    result = parser(description, subject)
     result.add_argument("--quick", action="store_true", help="a small run, to check that it works")
     return result.parse_args()
+
+
+def rounded(row: dict[str, Any]) -> dict[str, Any]:
+    """With floats to four digits."""
+    return {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in row.items()}
 
 
 def save(folder: Path, name: str, results: dict[str, Any]) -> None:

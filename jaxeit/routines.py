@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import sequential_vmap
+from jax.custom_batching import custom_vmap
 from jax.experimental.scheduling_groups import xla_metadata_call
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -43,7 +43,20 @@ def as_one_routine(function: Function) -> Function:
 def one_at_a_time(function: Function) -> Function:
     """On a CPU, make `vmap` run its samples in turn: each stays in the cache, and stops iterating
     when it is done. An accelerator takes them side by side."""
-    return sequential_vmap(function) if jax.default_backend() == "cpu" else function
+    if jax.default_backend() != "cpu":
+        return function
+    call = custom_vmap(function)
+
+    @call.def_vmap
+    def in_turn(_: int, is_mapped: list[Any], *arguments: Any) -> tuple[Any, Any]:
+        mapped, shared = eqx.partition(list(arguments), is_mapped)
+        if any_mapped := bool(jax.tree.leaves(mapped)):
+            results = lax.map(lambda sample: call(*eqx.combine(sample, shared)), mapped)
+        else:  # only tangents are mapped, as in a Hessian, where JAX's `sequential_vmap` fails
+            results = function(*arguments)
+        return results, jax.tree.map(lambda _: any_mapped, results)
+
+    return call
 
 
 def read_at(array: Array, indices: Indices) -> tuple[Array, Array]:

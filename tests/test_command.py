@@ -11,7 +11,6 @@ from scipy.io import loadmat, savemat
 
 import jaxeit as je
 from experiments.tanks import KIT4_OBJECTS, at_level, ktc_truths
-from jaxeit import cli
 from jaxeit.cli.reconstruct import METHOD
 from jaxeit.reconstruct.catalogue import METHODS
 
@@ -21,20 +20,6 @@ electrodes = { count = 16, width_m = 0.01, direction = "anticlockwise" }
 protocol = { pattern = "adjacent", current_a = 0.005 }
 data = { unit = "mV" }
 """
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words, fails=False):
-        with pytest.raises(SystemExit) as end:
-            cli.run([*map(str, words)])
-        printed = capsys.readouterr()
-        assert end.value.code == fails, printed.err
-        return printed.err if fails else printed.out
-
-    return run
 
 
 @pytest.fixture

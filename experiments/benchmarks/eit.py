@@ -4,11 +4,7 @@ Needs Linux, two idle cores and the `benchmark` extra. Each case runs in a new p
 its cores. The contenders take turns, with a new conductivity each call, and medians are compared.
 """
 
-import argparse
-import json
 import os
-import platform
-import resource
 import subprocess
 import sys
 import tempfile
@@ -23,10 +19,9 @@ import jax
 import numpy as np
 
 import jaxeit as je
-from experiments import common
-from experiments.benchmarks import peers
+from experiments.benchmarks import harness, peers
+from experiments.benchmarks.harness import Row, race, row
 
-Row = dict[str, Any]
 RINGS = {"576": 12, "3136": 28, "16384": 64, "65536": 128}
 UNSEEN = ("disc16", "disc32", "chest32", "fine_disc32", "cylinder32")
 
@@ -51,27 +46,6 @@ def model_of(shape: je.Body) -> je.EIT:
 
 def samples(model: je.EIT, count: int) -> np.ndarray:
     return np.random.default_rng(0).uniform(0.5, 2, (count, len(model.mesh.cells)))
-
-
-def race(inputs: Any, *contenders: Callable[[Any], Any], seconds: float = 2) -> list[float]:
-    """Median seconds per call of each contender, cycling through the inputs."""
-    times: list[list[float]] = [[] for _ in contenders]
-    for contender in contenders:
-        jax.block_until_ready(contender(inputs[0]))
-    deadline, rounds = time.perf_counter() + seconds, 0
-    while time.perf_counter() < deadline or rounds < 3:
-        rounds += 1
-        for contender, taken in zip(contenders, times, strict=True):
-            turn_ends = time.perf_counter() + 0.03
-            while (start := time.perf_counter()) < turn_ends:
-                jax.block_until_ready(contender(inputs[len(taken) % len(inputs)]))
-                taken.append(time.perf_counter() - start)
-    return [float(np.median(taken)) for taken in times]
-
-
-def row(work: str, seconds: float, against: str = "", peer_seconds: float | None = None) -> Row:
-    versus = {"against": against, "its_ms": 1e3 * peer_seconds} if peer_seconds else {}
-    return {"work": work, "ms": 1e3 * seconds, **versus}
 
 
 def checked(model: je.EIT, variants: list[peers.Forward]) -> list[peers.Forward]:
@@ -147,8 +121,7 @@ def first_result(shape: je.Body) -> Iterator[Row]:
     start = time.perf_counter()
     fresh = je.Mesh(shape.mesh.nodes, shape.mesh.cells[::-1])  # nothing about it is cached
     model_of(je.Body(fresh, shape.electrodes))(np.ones(len(fresh.cells))).block_until_ready()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    yield row("first result", time.perf_counter() - start) | {"peak_gb": peak}
+    yield row("first result", time.perf_counter() - start) | harness.peak_memory()
 
 
 def command(data: Path) -> Iterator[Row]:
@@ -192,42 +165,10 @@ def run_case(measure: str, name: str, data: Path) -> list[Row]:
 
 
 def main() -> None:
-    parser = common.parser(__doc__)
-    parser.add_argument("--only", nargs="+", help="measures or meshes to run; nothing is saved")
-    parser.add_argument("--quick", action="store_true", help="leave out the unseen meshes")
-    parser.add_argument("--case", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.case:
-        print(json.dumps(run_case(options.case[0], options.case[1], options.data)))
-        return
-
-    cores, rows = sorted(os.sched_getaffinity(0)), []
-    # These two, where set, hold the peers' BLAS to an older processor's kernels.
-    unset = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-    environment = {name: value for name, value in os.environ.items() if name not in unset}
-    for measure, name in CASES:
-        if options.only and not {measure, name} & set(options.only):
-            continue
-        if options.quick and name in UNSEEN:
-            continue
-        if not options.data.is_dir() and (measure == "command" or name == "chest3d"):
-            print(f"{measure} {name}: skipped, since {options.data} is missing")
-            continue
-        os.sched_setaffinity(0, cores[: 2 if measure in ("two_cores", "command") else 1])
-        line = ["-m", "experiments.benchmarks.eit", "--data", options.data, "--case", measure, name]
-        for each in json.loads(subprocess.check_output([sys.executable, *line], env=environment)):
-            text = f"{each['work']:36}{each['mesh']:12}{each['ms']:10.4g} ms"
-            if "against" in each:
-                ratio = each["its_ms"] / each["ms"]
-                ratio, word = (1 / ratio, "of") if each["against"] == "forward" else (ratio, "over")
-                text += f"{ratio:8.1f}x {word} {each['against']} ({each['its_ms']:.4g} ms)"
-            print(text + (f"   {each['peak_gb']:.2f} GB" if "peak_gb" in each else ""), flush=True)
-            rows.append(
-                {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in each.items()}
-            )
-    if not options.only:
-        result = {"python": platform.python_version(), "jax": jax.__version__, "rows": rows}
-        common.save(options.out, f"eit_speed_jax{jax.__version__}", result)
+    options = harness.arguments(__doc__, "eit", run_case)
+    cases = [case for case in CASES if not (options.quick and case[1] in UNSEEN)]
+    needs_data = [case for case in cases if case[0] == "command" or case[1] == "chest3d"]
+    harness.run_cases("eit", cases, needs_data, options)
 
 
 if __name__ == "__main__":

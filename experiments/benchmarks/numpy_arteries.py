@@ -31,7 +31,10 @@ def numpy_beat(model: je.Arteries, network: je.Network) -> Callable[[scheme.Stat
     after = before + 1
 
     def beat(state: scheme.State) -> Floats:
-        area, velocity = np.array(state.area), np.array(state.velocity) / speed[grid.vessel]
+        area, velocity = (
+            np.array(state.area) * root**2,
+            np.array(state.velocity) / speed[grid.vessel],
+        )
         charge = np.array(state.charge) / network.density
         flows, heads = np.zeros((2, len(area) + 1))
         records, closed = np.empty((2, grid.steps, len(before))), np.empty(len(cell))

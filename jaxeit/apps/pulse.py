@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxeit.arteries import MMHG, Network, Waveforms, features
 from jaxeit.io.files import PathLike, writing
-from jaxeit.io.tables import as_text
+from jaxeit.io.records import as_text
 
+FEATURE_SAMPLES = 400  # the fewest in a beat, however few the CSV keeps
 SHOWN = 8  # sites in the figure and in the printed table
 #: Those that clinicians measure, where a network has them by these names.
 LANDMARKS = ("Ascending aorta", "R. carotid", "R. subclavian II", "R. radial", "R. femoral")
@@ -33,13 +34,17 @@ def output_paths(out: PathLike) -> list[Path]:
     return [out, out.with_suffix(".png"), out.with_suffix(".summary.txt")]
 
 
-def save(network: Network, result: Waveforms, paths: Sequence[Path]) -> None:
-    """Write the files that `output_paths` names: all of them, or none."""
+def save(network: Network, result: Waveforms, paths: Sequence[Path], stride: int = 1) -> None:
+    """Write the files that `output_paths` names: all of them, or none.
+
+    Args:
+        stride: the CSV keeps one sample in so many.
+    """
     from jaxeit import plot
 
     shown = [result.sites[row] for row in _shown(network, result)]
     with writing(*paths) as (waves, picture, summary):
-        _write_waves(result, waves)
+        _write_waves(result, waves, stride)
         plot.pulse_sheet(result, shown).savefig(picture, dpi=110)
         summary.write_text(report(network, result, every_site=True) + "\n", "utf-8")
 
@@ -53,15 +58,16 @@ def report(network: Network, result: Waveforms, *, every_site: bool = False) -> 
     t, pressure = np.asarray(result.t)[last], np.asarray(result.pressure)[:, last]
     flow, velocity = np.asarray(result.flow)[:, last], np.asarray(result.velocity)[:, last]
     distances = network.distances(result.sites)
-    first = distances.argmin()
-    delays = features.transit_time(t, pressure[first], pressure)
+    first, farther = distances.argmin(), distances - distances.min()
+    feet, period = features.foot(t, pressure), float(network.period)
+    delays = (feet - feet[first] + period / 10) % period - period / 10  # hardly any are early
     columns = [
         *(each / MMHG for each in features.pressures(pressure)[:3]),
         flow.mean(axis=1) * 6e7,
         abs(velocity).max(axis=1) * 1e2,
         delays * 1e3,
-        (distances - distances[first]) / np.where(delays > 1e-6, delays, np.nan),
-        features.augmentation_index(t, pressure) * 1e2,
+        farther / np.where((delays > 1e-6) & (farther > 0), delays, np.nan),
+        features.augmentation_index(t, pressure, flow * np.sign(flow.mean(axis=1))[:, None]) * 1e2,
     ]
     titles, rows = result.titles, range(len(pressure)) if every_site else _shown(network, result)
     table = [["Site", *(name for name, *_ in HEADINGS)], ["", *(unit for _, unit, _ in HEADINGS)]]
@@ -98,10 +104,10 @@ def _shown(network: Network, result: Waveforms) -> list[int]:
     return [int(row) for row in order if row in chosen]
 
 
-def _write_waves(result: Waveforms, path: Path) -> None:
+def _write_waves(result: Waveforms, path: Path, stride: int) -> None:
     names = [label if at == 0.5 else f"{label}_at_{at:g}" for label, at in result.sites]
     header = [as_text(f"{name}_{x}") for name in names for x in ("P_Pa", "Q_m3_per_s", "A_m2")]
     waves = np.stack([result.pressure, result.flow, result.area], axis=1)
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, lineterminator="\n").writerow(["t_s", *header])
-        np.savetxt(file, np.vstack([result.t, *waves]).T, "%.9g", ",")
+        np.savetxt(file, np.vstack([result.t, *waves]).T[::stride], "%.9g", ",")

@@ -130,12 +130,16 @@ def _plausibility(network: Network) -> Iterator[Rule]:
 
     # A tube for the study of waves may be long, but one that ends in a Windkessel is in a body.
     in_body = np.any(network.compliance)
-    yield within("length", network.length, 1e-4, 2.5 if in_body else 20, "metres")
-    for radius in network.proximal_radius, network.distal_radius:
-        yield within("radius", radius, 1e-5, 0.05, "metres")
     radius = np.maximum(network.proximal_radius, network.distal_radius)
+    longest = 2.5 if in_body else np.clip(1500 * radius, 2.5, 20)
+    yield within("length", network.length, 1e-4, longest, "metres")
+    for end in network.proximal_radius, network.distal_radius:
+        yield within("radius", end, 1e-5, 0.05, "metres")
     yield within("wall's thickness", network.thickness, 1e-3 * radius, 2 * radius, "metres")
     yield within("modulus", network.modulus, 1e4, 1e10, "Pa")
+    for name, least in ("reference pressure", 200), ("outlet pressure", 30):
+        size = abs(pressure := getattr(network, name.replace(" ", "_")))
+        yield within(name, size, least * (size > 0), 2e5, "Pa")._replace(values=pressure)
     yield within("density", network.density, 500, 3000, "kg/m³")
     yield within("viscosity", network.viscosity, 0, 0.5, "Pa s")
     yield within("period", network.period, 0.02, 60, "seconds")

@@ -55,4 +55,4 @@ def loads(network: Network) -> Loads:
 def resistance(network: Network, area: Numbers) -> Numbers:
     """(vessels,) to steady flow, if they were uniform with this area."""
     viscous = friction(network) * network.length / area**2
-    return viscous + FLOOR * wall_at(network).impedance(area)
+    return namespace(viscous).maximum(viscous, FLOOR * wall_at(network).impedance(area))

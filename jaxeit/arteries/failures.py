@@ -14,13 +14,16 @@ class Cause(IntEnum):
     INVALID = 1
     TOO_COARSE = 2
     COLLAPSE = 3
-    CHOKED = 4
-    UNSTABLE = 5
-    NOT_PERIODIC = 6
+    SWOLLEN = 4
+    CHOKED = 5
+    UNSTABLE = 6
+    NOT_PERIODIC = 7
+    FRICTIONLESS_LOOP = 8
 
 
 class Failure(NamedTuple):
-    """A `Cause`, the vessel's index, and the seconds since the run began."""
+    """A `Cause`, the vessel's index, and the time in seconds: since a transient run began, or
+    within the periodic beat."""
 
     cause: Numbers
     vessel: Numbers
@@ -36,14 +39,19 @@ MESSAGES = {
     Cause.INVALID: "Vessel {vessel} has a parameter that is not finite, or has the wrong sign.",
     Cause.TOO_COARSE: "The grid is too coarse for vessel {vessel}, from t = {time:.4g} s: its wall "
     f"is far softer, or the heart far faster, than the model was built for. {RANGES}",
+    Cause.FRICTIONLESS_LOOP: "The network has a loop, and vessel {vessel} next to no friction, so "
+    "any flow could circle for ever. Give the blood a viscosity, or take a transient run.",
     Cause.COLLAPSE: "Vessel {vessel} collapsed at t = {time:.4g} s. Its pressure fell too far "
     "below the reference pressure: check that, the inflow and the outlets.",
+    Cause.SWOLLEN: "Vessel {vessel} blows up at t = {time:.4g} s, to eight times its area at rest. "
+    "The pressure is too high for so soft a wall: check the modulus, the inflow and the outlets.",
     Cause.CHOKED: "The flow choked in vessel {vessel} at t = {time:.4g} s: the blood outran the "
     "pulse waves, and the solution would blow up. The flow is too large for so narrow or soft "
     "a vessel.",
     Cause.UNSTABLE: "The solution blows up in vessel {vessel} at t = {time:.4g} s: waves cross "
     "more than a cell in a step, which is the stability limit. The wall is stiffer, the pressure "
-    f"higher or the heart slower than the grid allows for. {RANGES}",
+    "higher or the heart slower than the grid allows for. Check that the outlets drain the inflow. "
+    + RANGES,
     Cause.NOT_PERIODIC: "The beat did not converge: at t = {time:.4g} s it still changes, most in "
     "vessel {vessel}. Allow more beats, or check that the outlets drain the inflow and damp waves.",
 }

@@ -33,21 +33,30 @@ def pressures(pressure: Numbers) -> Pressures:
     return Pressures(high, low, pressure.mean(axis=-1), high - low)
 
 
-def foot(t: Numbers, wave: Numbers, *, smoothing: float = 0.004) -> Numbers:
+def foot(
+    t: Numbers, wave: Numbers, *, smoothing: float = 0.004, first_rise: bool = True
+) -> Numbers:
     """When the upstroke begins, in seconds, by intersecting tangents. NaN for a flat wave.
 
-    The tangent at the steepest rise meets the level of the lowest point in the fifth of a beat
-    before it. The wave may be of pressure, flow or velocity.
+    The tangent to the upstroke meets the level of the lowest point in the fifth of a beat before
+    the steepest rise. The wave may be of pressure, flow or velocity.
 
     Args:
         smoothing: the deviation in seconds of a Gaussian filter. Noisy waves need about 0.01.
+        first_rise: take the tangent where the slope first peaks, at 40% of the steepest or more.
+            Otherwise it is taken at the steepest, which in the arm may be an early reflection.
     """
     beat = _Beat(t, wave, smoothing)
     xp, level = beat.xp, beat.derivative(0)
     slope = beat.derivative(1)
     steepest = slope.argmax(axis=-1)[..., None]
-    before = (steepest - np.arange(beat.count)) % beat.count <= beat.count / 5
-    lowest = xp.where(before, level, np.inf).min(axis=-1, keepdims=True)
+    earlier = (steepest - np.arange(beat.count)) % beat.count
+    trough = xp.where(earlier <= beat.count / 5, level, np.inf).argmin(axis=-1)[..., None]
+    lowest = beat.at(level, trough)
+    if first_rise:
+        is_peak = (slope >= xp.roll(slope, -1, -1)) & (slope >= 0.4 * beat.at(slope, steepest))
+        is_peak &= earlier <= beat.at(earlier, trough)
+        steepest = xp.where(is_peak, earlier, -1).argmax(axis=-1)[..., None]
     # The steepest point lies between samples: take the peak of a parabola through three slopes.
     early, middle, late = (beat.at(slope, steepest + shift) for shift in (-1, 0, 1))
     offset = (early - late) / (2 * xp.minimum(early - 2 * middle + late, -1e-30))
@@ -79,26 +88,36 @@ def pulse_wave_velocity(
     return distance / transit_time(t, first, second, smoothing=smoothing)
 
 
-def augmentation_index(t: Numbers, pressure: Numbers, *, smoothing: float = 0.016) -> Numbers:
-    """The share of the pulse pressure between the systolic peak and the shoulder.
+def augmentation_index(
+    t: Numbers, pressure: Numbers, flow: Numbers = None, *, smoothing: float = 0.016
+) -> Numbers:
+    """The share of the pulse pressure between the shoulder and the systolic peak.
 
-    The shoulder, where the reflected wave arrives, is the most prominent peak of the second
-    derivative during ejection. The index is positive if it comes before the systolic peak, negative
-    if after, and NaN if the wave has no clear shoulder.
+    It is positive if the shoulder, where the reflected wave takes over, comes before the peak.
+
+    Args:
+        flow: or velocity, at the same place. The shoulder is then where it peaks, which every wave
+            has; so give it if you can. Without it, the shoulder is the most prominent peak of the
+            second derivative in mid-systole, and the index is NaN if there is no clear one.
     """
     beat = _Beat(t, pressure, smoothing)
     xp, start = beat.xp, foot(t, pressure)[..., None] - beat.t[..., :1]
     order = xp.nan_to_num(start / beat.step).astype(int) + np.arange(beat.count)
-    level, bend = beat.at(beat.wave, order), beat.at(beat.derivative(2), order)
-    # The notch that ends ejection is an upward bend too, so the search stops short of it.
-    is_systole = np.arange(beat.count) * beat.step < ejection_time(beat.period) - smoothing
-    systolic = xp.where(is_systole, bend, np.inf)
-    before = xp.minimum.accumulate(systolic, axis=-1)
-    after = xp.minimum.accumulate(systolic[..., ::-1], axis=-1)[..., ::-1]
-    prominence = (bend - xp.maximum(before, after)).clip(0)
-    shoulder, peak = (each.argmax(axis=-1)[..., None] for each in (prominence, level))
-    is_clear = beat.at(prominence, shoulder) > CLEAR_SHOULDER * abs(bend).max(-1, keepdims=True)
-    pulse = xp.where(is_clear & xp.isfinite(start), xp.ptp(level, axis=-1, keepdims=True), np.nan)
+    level, is_clear = beat.at(beat.wave, order), xp.isfinite(start)
+    if flow is not None:
+        shoulder = beat.at(_Beat(t, flow, smoothing).derivative(0), order).argmax(-1)[..., None]
+    else:
+        # The notch that ends ejection is an upward bend too, so the search stops short of it.
+        bend, since = beat.at(beat.derivative(2), order), np.arange(beat.count) * beat.step
+        systolic = xp.where(since < ejection_time(beat.period) - smoothing, bend, np.inf)
+        before = xp.minimum.accumulate(systolic, axis=-1)
+        after = xp.minimum.accumulate(systolic[..., ::-1], axis=-1)[..., ::-1]
+        is_high = level > (level.max(-1, keepdims=True) + level.min(-1, keepdims=True)) / 2
+        prominence = is_high * (bend - xp.maximum(before, after)).clip(0)
+        shoulder = prominence.argmax(axis=-1)[..., None]
+        is_clear &= beat.at(prominence, shoulder) > CLEAR_SHOULDER * abs(bend).max(-1)[..., None]
+    peak = level.argmax(axis=-1)[..., None]
+    pulse = xp.where(is_clear, xp.ptp(level, axis=-1, keepdims=True), np.nan)
     rise = beat.at(level, peak) - beat.at(level, shoulder)
     return (xp.sign(peak - shoulder) * rise / pulse)[..., 0]
 

@@ -38,6 +38,15 @@ class Solution(NamedTuple):
     result: Any
 
 
+class _Search(NamedTuple):
+    last: Solution
+    next_point: Array
+    plain: Array  # where the last call ended
+    is_fresh: Array  # whether the history is empty
+    targets: Array
+    moves: Array
+
+
 def fixed_point(
     advance: Callable[[Array], tuple[Array, Array, Any]],
     start: Array,
@@ -51,30 +60,37 @@ def fixed_point(
         advance: gives the next point, the scale that errors are shares of, and any result.
     """
 
-    def iterate(
-        carry: tuple[Solution, Array, Array, Array],
-    ) -> tuple[Solution, Array, Array, Array]:
-        last, point, targets, moves = carry
+    def iterate(search: _Search) -> _Search:
+        point, calls = search.next_point, search.last.calls
         after, scale, result = advance(point)
         change = after - point
         move = change + slow.direction * (slow.remainder * change).sum()
-        error = jnp.maximum(abs(change), abs(move)).max() / scale
-        error = jnp.where(jnp.isfinite(move.sum()), error, jnp.nan)
+        error, is_finite = (
+            jnp.maximum(abs(change), abs(move)).max() / scale,
+            jnp.isfinite(move.sum()),
+        )
         # Rows that are not filled yet repeat the first, which the ridge in `_mix` allows.
-        written = (last.calls % MEMORY == jnp.arange(MEMORY))[:, None] | (last.calls == 0)
-        targets, moves = jnp.where(written, point + move, targets), jnp.where(written, move, moves)
+        written = (calls % MEMORY == jnp.arange(MEMORY))[:, None] | search.is_fresh
+        targets = jnp.where(written, point + move, search.targets)
+        moves = jnp.where(written, move, search.moves)
         weights = lax.stop_gradient(_mix(moves / scale, move / scale))
         mixed = point + move + (weights[:, None] * (targets - (point + move))).sum(axis=0)
-        return Solution(point, change / scale, error, last.calls + 1, result), mixed, targets, moves
+        # A mixed point may overshoot into NaN. Then start afresh where the last call ended.
+        error = jnp.where(is_finite, error, jnp.where(search.is_fresh, jnp.nan, jnp.inf))
+        last = Solution(point, change / scale, error, calls + 1, result)
+        return _Search(
+            last, jnp.where(is_finite, mixed, search.plain), after, ~is_finite, targets, moves
+        )
 
-    def unfinished(carry: tuple[Solution, Array, Array, Array]) -> Array:
-        return (carry[0].error > tolerance) & (carry[0].calls < most_calls)
+    def unfinished(search: _Search) -> Array:
+        return (search.last.error > tolerance) & (search.last.calls < most_calls)
 
     advance = jax.jit(advance)  # traced once, for its shapes and for the loop
     blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(advance, start)[2])
     first = Solution(start, start, jnp.full((), jnp.inf, start.dtype), jnp.int32(0), blank)
     history = jnp.zeros((MEMORY, len(start)), start.dtype)
-    return lax.while_loop(unfinished, iterate, (first, start, history, history))[0]
+    search = _Search(first, start, start, jnp.array(True), history, history)
+    return lax.while_loop(unfinished, iterate, search).last
 
 
 def _mix(moves: Array, latest: Array) -> Array:

@@ -57,7 +57,7 @@ class Table(Inlet):
             raise ValueError(
                 "An inlet's times must rise, but {:g} comes before {:g}.".format(*pair)
             )
-        if not 0 <= times[0] <= 1.01 * gaps.max():
+        if not 0 <= times[0] <= 1.01 * gaps[0]:
             raise ValueError(f"An inlet's times must start at 0, not at {times[0]:g} s.")
         if times[0] > 0:  # the row for time 0 is left out, since it equals the last
             times, values = np.append(0, times), values[np.arange(-1, len(values))]

@@ -123,9 +123,7 @@ class Network(eqx.Module):
         values = {}
         for name, factor in factors.items():
             if factor is not None:
-                if not is_traced(present := getattr(self, name)) and not np.any(present):
-                    raise ValueError(f"No outlet has a {name.replace('_', ' ')} to multiply.")
-                values[name] = present * self._spread(name, factor)
+                values[name] = getattr(self, name) * self._spread(name, factor)
         if inflow is not None:
             if np.ndim(inflow) or not any(inlet.is_flow for inlet in self.inlets):
                 raise ValueError("An inflow factor is one number, and needs a flow inlet.")
@@ -145,11 +143,13 @@ class Network(eqx.Module):
         return (to_nodes[ends[:, vessels]] + along).min(axis=0)
 
     def _spread(self, name: str, factor: Factor) -> Numbers:
-        if not isinstance(factor, Mapping):
-            return self._like(name, factor)
-        total = 1.0
-        for group, value in factor.items():
-            total = total * namespace(value).where(self.topology.members(group), value, 1)
+        total, present = 1.0, getattr(self, name)
+        for group, value in factor.items() if isinstance(factor, Mapping) else [(None, factor)]:
+            members = True if group is None else self.topology.members(group)
+            if not is_traced(present) and not np.any(members * np.asarray(present)):
+                place = "The network" if group is None else repr(group)
+                raise ValueError(f"{place} has no Windkessel with a {name.replace('_', ' ')}.")
+            total = total * namespace(value).where(members, self._like(name, value), 1)
         return self._like(name, total)
 
     def _like(self, name: str, value: Any) -> Numbers:

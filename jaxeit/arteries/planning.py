@@ -116,7 +116,12 @@ def _demand(network: Network, accuracy: float) -> Demand:
     wall, heads = wall_at(network, positions=POSITIONS), in_time(waves.head)
     areas = wall.plausible_area(heads + (PULSE_MARGIN - 1) * (heads - waves.head[0].real))
     speeds = wall.speed(areas)
-    speeds += np.minimum(PULSE_MARGIN * abs(in_time(waves.flow)) / areas, speeds)
+    # From rest, the blood also surges by any step in pressure that it meets at the start, and
+    # by as much again where that is reflected.
+    pairs = zip(network.topology.inlets, network.inlets, strict=True)
+    jumps = [abs(heads[:, 0, vessel]).max() for vessel, inlet in pairs if not inlet.is_flow]
+    surge = 2 * max([*jumps, np.ptp(network.reference_pressure) / network.density]) / speeds
+    speeds += np.minimum(PULSE_MARGIN * (abs(in_time(waves.flow)) / areas + surge), speeds)
     per_beat = network.period / network.length
     fastest, typical = speeds.max(axis=(0, 1)) * per_beat, middle.speed(area) * per_beat
 

@@ -14,8 +14,10 @@ from jaxeit.arteries.mean_flow import first_guess
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.periodic import Search, periodic_beat, pulse_scale
 from jaxeit.arteries.scheme import State
-from jaxeit.arteries.wall import wall_at
+from jaxeit.arteries.wall import friction, wall_at
 from jaxeit.arteries.waveforms import Waveforms
+
+LEAST_DAMPING = 1e-4  # the share of a loop's circulation that friction takes in a beat
 
 
 def periodic(search: Search, network: Network) -> Waveforms:
@@ -27,28 +29,36 @@ def periodic(search: Search, network: Network) -> Waveforms:
     owners = jnp.concatenate([grid.vessel, grid.vessel, grid.ends.vessel[grid.ends.windkessels]])
     cause = jnp.where(outcome.error <= search.tolerance, Cause.NONE, Cause.NOT_PERIODIC)
     restless = Failure(cause, owners[changes.argmax()], outcome.beats * network.period)
-    failure = _either(_failure(grid, network, outcome.broken, outcome.beats - 1), restless)
+    failure = _either(_failure(grid, network, outcome.broken, 0), restless)
+    if len(grid.topology) >= grid.topology.node_count:
+        damping = friction(network) * network.period / wall_at(network).rest_area
+        cause = (damping.min() < LEAST_DAMPING) * int(Cause.FRICTIONLESS_LOOP)
+        failure = _either(Failure(cause, damping.argmin(), 0.0), failure)
     return _waveforms(grid, network, state, records, changes.max(), outcome.beats, failure)
 
 
 def rest(grid: Grid, network: Network) -> State:
-    """Still blood at the reference pressure, in SI units."""
-    area = scheme.slot_walls(grid, network).rest_area
+    """Still blood at the reference pressure, in the units of `Waveforms.state`."""
+    area = jnp.ones(len(grid.vessel))
     drained = grid.ends.vessel[grid.ends.windkessels]
     charge = (network.reference_pressure - network.outlet_pressure)[drained]
     return State(area, 0 * area, charge)
 
 
 def next_beat(grid: Grid, network: Network, start: State, earlier: Array) -> Waveforms:
-    """One beat from a state in SI units, after so many earlier ones."""
+    """One beat from a result's state, after so many earlier ones."""
     given, dtype = scheme.discretise(grid, network), scheme.precision(network)
-    units = _to_si(grid, network)
-    before = State(*((x / unit).astype(dtype) for x, unit in zip(start, units, strict=True)))
-    before = before._replace(area=jnp.where(grid.is_cell, before.area, given.wall.rest_area))
+    speed = scheme.grid_speed(grid, network)[grid.vessel]
+    parts = (
+        start.area * given.wall.rest_area,
+        start.velocity / speed,
+        start.charge / network.density,
+    )
+    before = State(*(part.astype(dtype) for part in parts))
     after, records, broken = scheme.watched_beat(grid, given, before)
 
     wall = scheme.slot_walls(grid, network)
-    heads = 1 / wall.compliance(after.area), wall.speed(after.area) * units.velocity, 1
+    heads = 1 / wall.compliance(after.area), wall.speed(after.area) * speed, 1
     changes = [abs(new - old) * head for new, old, head in zip(after, before, heads, strict=True)]
     residual = jnp.concatenate(changes).max() / pulse_scale(grid, given, records, 1e-3)
     failure = _failure(grid, network, broken, earlier)
@@ -67,11 +77,7 @@ def joined(beats: Waveforms) -> Waveforms:
     return dataclasses.replace(last, t=beats.t.ravel(), failure=failure, **waves)
 
 
-def _to_si(grid: Grid, network: Network) -> State:
-    return State(jnp.ones(()), scheme.grid_speed(grid, network)[grid.vessel], network.density)
-
-
-def _failure(grid: Grid, network: Network, broken: Array, earlier_beats: Array) -> Failure:
+def _failure(grid: Grid, network: Network, broken: Array, earlier_beats: Array | int) -> Failure:
     """What is wrong with the parameters, or else the first limit that a beat broke."""
     network, slot = lax.stop_gradient(network), broken.argmin()
     step, cause = jnp.divmod(jnp.where(broken[slot] < jnp.inf, broken[slot], 0), len(Cause))
@@ -116,7 +122,8 @@ def _waveforms(
     area = wall.area_carrying(flow, total)
     mean_area = area.mean(axis=1, keepdims=True)
     head = total - (flow / area) ** 2 / 2
-    units = _to_si(grid, network)
+    rest_area, speeds = scheme.slot_walls(grid, network).rest_area, scheme.grid_speed(grid, network)
+    units = 1 / rest_area, speeds[grid.vessel], network.density
     waveforms = Waveforms(
         t=jnp.arange(grid.samples) * network.period / grid.samples,
         pressure=network.reference_pressure[vessels] + network.density * head,

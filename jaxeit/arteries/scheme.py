@@ -25,7 +25,7 @@ from jaxeit.routines import add_at, read_at
 
 #: Reverse mode stores the state at every step of a beat, or past this size only at some.
 STORED_BYTES = 2**28
-COLLAPSED = 0.2  # of the rest area
+COLLAPSED, SWOLLEN = 0.2, 8  # times the rest area
 WATCHED_EVERY = 4  # steps
 
 
@@ -176,4 +176,5 @@ def _broken_limit(wall: Wall, state: State) -> Array:
     waves, blood = wall.stiffness**2 / 4 * state.area, abs(state.velocity)
     cause = jnp.where(waves <= (1 - blood) ** 4, jnp.inf, float(Cause.UNSTABLE))
     cause = jnp.where(blood**4 >= waves, float(Cause.CHOKED), cause)
+    cause = jnp.where(state.area > SWOLLEN * wall.rest_area, float(Cause.SWOLLEN), cause)
     return jnp.where(state.area < COLLAPSED * wall.rest_area, float(Cause.COLLAPSE), cause)

@@ -1,4 +1,5 @@
-"""The periodic beat in the linear limit, harmonic by harmonic, with each vessel a uniform line.
+"""The periodic beat in the linear limit, harmonic by harmonic, with each vessel a line whose
+impedance varies exponentially.
 
 It runs on the host in milliseconds, and tells the planner how fast and how sharp the waves will be.
 """
@@ -37,10 +38,14 @@ def small_waves(network: Network, spectra: Floats, area: Floats, delay: complex 
     rate = 2j * np.pi / network.period * np.maximum(np.arange(count), 1e-9)[:, None]
     series = circuit.resistance(network, area) + rate * network.length / area * (1 + delay)
     shunt = rate * wall_at(network).compliance(area) * network.length * (1 + delay)
-    travel = np.sqrt(series * shunt)
-    admittance, decay = travel / series, np.exp(-travel)
-    mutual = 2 * admittance * decay / -np.expm1(-2 * travel)
-    own = mutual * decay + admittance
+    wall = wall_at(network, positions=POSITIONS)
+    impedances = wall.impedance(wall.rest_area)
+    flare = np.log(impedances[0] / impedances[2]) / 2
+    travel = np.sqrt(series * shunt + flare**2)
+    decay, half, widening = np.exp(-travel), np.exp(-travel / 2), np.exp(flare / 2)
+    mutual = 2 * travel / series * decay / -np.expm1(-2 * travel)
+    own_start = (mutual * decay + (travel + flare) / series) / widening**2
+    own_end = (mutual * decay + (travel - flare) / series) * widening**2
     drain = 1 / (loads.proximal + loads.distal / (1 + rate * loads.distal * loads.compliance))
 
     (starts, ends), nodes = topology.ends, topology.node_count
@@ -56,14 +61,14 @@ def small_waves(network: Network, spectra: Floats, area: Floats, delay: complex 
     offsets = nodes * np.arange(count)[:, None]
     rows = offsets + np.concatenate([starts, ends, starts, ends, loads.node])
     columns = offsets + np.concatenate([starts, ends, ends, starts, loads.node])
-    entries = np.hstack([own, own, -mutual, -mutual, drain])
+    entries = np.hstack([own_start, own_end, -mutual, -mutual, drain])
     matrix = csc_array((entries.ravel(), (rows.ravel(), columns.ravel())))
     heads = spsolve(matrix, inflow.ravel()).reshape(count, nodes)
 
-    start, end, half = heads[:, starts], heads[:, ends], np.exp(-travel / 2)
-    head = np.stack([start, (start + end) * half / (1 + decay), end], axis=1)
+    start, end = heads[:, starts], heads[:, ends]
+    middle = (start / widening + end * widening) * half / (1 + decay)
+    fall = (start / widening - end * widening) * travel * half / -np.expm1(-travel)
+    head = np.stack([start, middle, end], axis=1)
     head[0] -= head_of(network, network.reference_pressure)
-    middle = admittance * (start - end) * half / -np.expm1(-travel)
-    return Harmonics(
-        head, np.stack([own * start - mutual * end, middle, mutual * start - own * end], 1)
-    )
+    entering, leaving = own_start * start - mutual * end, mutual * start - own_end * end
+    return Harmonics(head, np.stack([entering, (fall + flare * middle) / series, leaving], axis=1))

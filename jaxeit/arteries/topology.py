@@ -66,8 +66,8 @@ class Topology:
 
     def members(self, group: str) -> np.ndarray:
         """(vessels,) which belong to a cluster, or are the one vessel of this label."""
-        if group and group in self.clusters:
-            return np.array(self.clusters) == group
+        if group and any(members := [c.lower() == group.lower() for c in self.clusters]):
+            return np.array(members)
         try:
             return np.arange(len(self)) == self.index(group)
         except ValueError as error:

@@ -26,7 +26,8 @@ class Waveforms(eqx.Module):
             transient one, the beat repeats.
         beats: how many were computed.
         failure: the cause, vessel and time if not `converged`; `check` puts it in words.
-        state: at the end, for `Arteries.transient` to go on from.
+        state: at the end, for `Arteries.transient` to go on from: areas over those at rest,
+            velocities, and the Windkessels' pressures.
     """
 
     t: Numbers

@@ -35,7 +35,7 @@ def pulse(
     resistance: Annotated[Texts, Option(help=FACTOR.format("distal resistance"))] = None,
     inflow: Annotated[Path | None, Option(help=INFLOW)] = None,
     at: Annotated[Texts, Option(help=AT)] = None,
-    samples: Annotated[int | None, Option(min=16, help="Rows for each beat.")] = None,
+    samples: Annotated[int | None, Option(min=1, help="Rows for each beat.")] = None,
     accuracy: Annotated[float, Option(help=ACCURACY)] = 2e-3,
     beats: Annotated[int | None, Option(min=1, help=BEATS)] = None,
     max_beats: Annotated[int, Option(min=1, help="When to give up on a periodic beat.")] = 200,
@@ -44,12 +44,11 @@ def pulse(
     """Simulate pulse waves in a network of arteries."""
     from jaxeit.apps import pulse as app
     from jaxeit.arteries import Arteries
+    from jaxeit.io.files import guarding
 
     paths = app.output_paths(out)
-    for source in Path(network), inflow:
-        if source and source.resolve() in map(Path.resolve, paths):
-            raise ValueError(f"{source} is an input. Choose another name for --out.")
-    tree = _load(network, inflow, any_size)
+    with guarding(*paths):
+        tree = _load(network, inflow, any_size)
     for name, texts in ("stiffness", stiffness), ("resistance", resistance):
         for text in texts or []:
             tree = tree.scaled(**{name: _factor(text)})
@@ -59,12 +58,14 @@ def pulse(
         tree = tree.replace(stroke_volume=stroke_volume * 1e-6)
 
     sites = list(dict.fromkeys(_site(text, tree) for text in at)) if at else None
+    stride = -(-app.FEATURE_SAMPLES // samples) if samples else 1
+    samples = samples and samples * stride
     model = Arteries(tree, sites=sites, samples=samples, accuracy=accuracy, max_beats=max_beats)
     # Loading matplotlib takes half a second, which can pass while the solver compiles.
     Thread(target=import_module, args=["jaxeit.plot"]).start()
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # `check` says it
         result = (model(tree) if beats is None else model.transient(tree, beats)).check()
-    app.save(tree, result, paths)
+    app.save(tree, result, paths, stride)
     print(app.report(tree, result))
     print("Wrote", ", ".join(map(str, paths)))
 

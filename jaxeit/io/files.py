@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,18 @@ PathLike = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 2**30
 
+_outputs: ContextVar[tuple[Path, ...]] = ContextVar("outputs", default=())
+
+
+@contextmanager
+def guarding(*outputs: Path) -> Iterator[None]:
+    """Refuse to read any file that these outputs will replace, even one that another file names."""
+    token = _outputs.set(outputs)
+    try:
+        yield
+    finally:
+        _outputs.reset(token)
+
 
 @contextmanager
 def reading(path: PathLike, most_bytes: int | None = None) -> Iterator[Path]:
@@ -22,6 +35,8 @@ def reading(path: PathLike, most_bytes: int | None = None) -> Iterator[Path]:
     try:
         if not path.is_file():
             raise ValueError("This is a folder, not a file." if path.is_dir() else "No such file.")
+        if any(output.exists() and output.samefile(path) for output in _outputs.get()):
+            raise ValueError("This is an input. Choose another name for the output.")
         if not 0 < (size := path.stat().st_size) <= most_bytes:
             limit = f"The file is too large: the limit is {most_bytes:,} bytes."
             raise ValueError(limit if size else "The file is empty.")

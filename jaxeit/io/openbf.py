@@ -7,13 +7,16 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxeit.arteries import building
 from jaxeit.arteries.building import Outlet, Vessel, build_network
 from jaxeit.arteries.inlets import Inlet
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.wall import usual_thickness
 from jaxeit.io.inlets import read_inlet
-from jaxeit.io.tables import as_key, as_number
+from jaxeit.io.records import as_id, as_key
+from jaxeit.io.tables import as_number
 
 # Some of these steer openBF's grid, start and output. They leave the periodic beat as it is.
 FILE_KEYS = "project_name inlet_file blood solver network write_results output_directory"
@@ -72,7 +75,7 @@ class _Entries:
         return text.lower()
 
     def flag(self, key: str) -> bool:
-        return self.choice(key, "false", "true", "no", "yes") in ("true", "yes")
+        return self.choice(key, "false", "true", "no", "yes", "off", "on") in ("true", "yes", "on")
 
 
 def read_openbf(path: Path, inlet: Inlet | None, any_size: bool) -> Network:
@@ -84,9 +87,12 @@ def read_openbf(path: Path, inlet: Inlet | None, any_size: bool) -> Network:
     if not isinstance(rows := file.get("network"), list) or not rows:
         raise ValueError("The network must be a list of vessels.")
     entries = [_Entries(row, _place(row, n), VESSEL_KEYS) for n, row in enumerate(rows, 1)]
-    vessels = [_vessel(each, is_old) for each in entries]
+    meeting = Counter(as_id(each.text(key)) for each in entries for key in ("sn", "tn"))
+    vessels = [_vessel(each, is_old, meeting) for each in entries]
 
     fed = [index for index, each in enumerate(entries) if "inlet" in each or "inlet_file" in each]
+    if is_old != bool(fed):
+        _require_no_defaults(entries, vessels)
     fed = fed or [_root(vessels)]
     if inlet is not None and len(fed) > 1:
         raise ValueError(f"The network has {len(fed)} inlets, so one cannot take their place.")
@@ -118,6 +124,8 @@ def _load(text: str) -> Any:
             return super().construct_mapping(node, deep)
 
     Loader.yaml_implicit_resolvers = {"<": yaml.SafeLoader.yaml_implicit_resolvers["<"]}  # merges
+    kept = [None, *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map"))]
+    Loader.yaml_constructors = {tag: yaml.SafeLoader.yaml_constructors[tag] for tag in kept}
     try:
         return yaml.load(text, Loader)
     except (yaml.YAMLError, RecursionError) as error:
@@ -137,7 +145,17 @@ def _root(vessels: list[Vessel]) -> int:
     return ranks.index(min(ranks))
 
 
-def _vessel(entries: _Entries, is_old: bool) -> Vessel:
+def _require_no_defaults(entries: list[_Entries], vessels: list[Vessel]) -> None:
+    for each, vessel in zip(entries, vessels, strict=True):
+        for key in "gamma_profile", *["h0"] * bool(np.ptp(vessel.radius)):
+            if key not in each:
+                raise each.error(
+                    f"{key} is missing, and its default depends on the version, which is unclear: "
+                    "version 1 has 'project name' and inlets on its vessels, version 2 neither."
+                )
+
+
+def _vessel(entries: _Entries, is_old: bool, meeting: Counter[str]) -> Vessel:
     if entries.flag("visco-elastic") or entries.number("phi", 0):
         key = "visco-elastic" if entries.flag("visco-elastic") else "phi"
         raise entries.error(f"{key} asks for a viscous wall, which is not supported.")
@@ -148,20 +166,21 @@ def _vessel(entries: _Entries, is_old: bool) -> Vessel:
     else:
         radii = entries.number("Rp"), entries.number("Rd", entries.number("Rp"))
     thickness = usual_thickness(abs(sum(radii)) / 2) if is_old else None
-    start, end = (entries.text(key) for key in ("sn", "tn"))
+    start, end = (as_id(entries.text(key)) for key in ("sn", "tn"))
+    outlet = _outlet(entries)
+    if meeting[end] > 1 and outlet == building.Reflection(0) and "outlet" not in entries:
+        outlet = None  # only openBF's default, written out
     return Vessel(
         entries.text("label"),
-        *(
-            node if (number := as_number(node)) is None else f"{number:.15g}"
-            for node in (start, end)
-        ),
+        start,
+        end,
         length=entries.number("L"),
         radius=(radii[0], radii[1]),
         modulus=entries.number("E"),
         thickness=entries.number("h0") if "h0" in entries else thickness,
         reference_pressure=entries.number("Pext", 0),
         profile=entries.number("gamma_profile", 9 if is_old else 2),
-        outlet=_outlet(entries),
+        outlet=outlet,
     )
 
 

@@ -1,8 +1,7 @@
-"""Tables from text files, as spreadsheets and loggers save them."""
+"""A table of numbers from a text file, as spreadsheets and loggers save it."""
 
 import csv
 import re
-from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,20 +17,17 @@ LABEL_COLUMN = re.compile(r"(?i)\W*(t|time\w*|date\w*|frame|index|sample|channel
 csv.field_size_limit(2**30)  # a wrong guess at the delimiter makes a whole line one field
 
 
-def read_table(path: Path, widths: set[int], *, times: bool = False) -> Floats:
+def read_table(path: Path, widths: set[int]) -> Floats:
     """(rows, columns) numbers, with NaN where missing.
 
     Titles, headers, comments and empty rows are passed over, and so are columns of labels, times
     or row numbers. Empty columns at the sides are dropped until the width is one of `widths`.
-
-    Args:
-        times: whether the first column holds times, and is wanted.
     """
     lines = path.read_text(encoding="utf-8-sig").splitlines()
-    numbered = _filled(lines)
+    numbered = [(n, line) for n, line in enumerate(lines, 1) if not BLANK_OR_COMMENT.match(line)]
     sample = [line for _, line in numbered[-5:]]
     delimiter = max(DELIMITERS, key=lambda each: _score(sample, each))
-    rows = [(number, _cells(line, delimiter)) for number, line in numbered]
+    rows = [(number, split_line(line, delimiter)) for number, line in numbered]
 
     rows = rows[_first_data_row([cells for _, cells in rows]) :]
     width = len(rows[0][1])
@@ -43,7 +39,7 @@ def read_table(path: Path, widths: set[int], *, times: bool = False) -> Floats:
             )
     require_one_decimal_mark(rows)
 
-    above = (_cells(line.lstrip("#% "), delimiter) for line in lines[: rows[0][0] - 1])
+    above = (split_line(line.lstrip("#% "), delimiter) for line in lines[: rows[0][0] - 1])
     headers = [cells for cells in above if len(cells) == width]
     _require_numbered_in_order(headers)
     columns: list[Floats] = []
@@ -51,8 +47,7 @@ def read_table(path: Path, widths: set[int], *, times: bool = False) -> Floats:
         cells, names = [row[place] for _, row in rows], [header[place] for header in headers]
         values = [as_number(cell) for cell in cells]
         is_named = width > 1 and any(map(LABEL_COLUMN.fullmatch, names))
-        is_label = (not columns or any(names)) and _is_label(values)
-        if not times and (is_label or (is_named and _is_rising(values))):
+        if (is_named and _is_rising(values)) or ((not columns or any(names)) and _is_label(values)):
             continue
         if None in values:
             bad = values.index(None)
@@ -66,56 +61,8 @@ def read_table(path: Path, widths: set[int], *, times: bool = False) -> Floats:
     return np.stack(columns, axis=1)
 
 
-def read_records(path: Path, key: str) -> list[tuple[int, dict[str, str]]]:
-    """The line number and the cells, by column name in lower case, of each row under the header.
-
-    The header is the first line with a column named `key`. Empty cells are left out.
-    """
-    lines = _filled(path.read_text(encoding="utf-8-sig").splitlines())
-    headers = (
-        (index, delimiter, names)
-        for index, (_, line) in enumerate(lines[:100])
-        for delimiter in DELIMITERS[:-1]
-        if len(names := [as_key(cell) for cell in _cells(line, delimiter)]) > 2 and key in names
-    )
-    index, delimiter, names = next(headers, (0, "", []))
-    if not names:
-        raise ValueError(f"The file has no header with a column named {key!r}.")
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise ValueError(f"The column {repeated[0]!r} is repeated.")
-    reader = csv.reader(
-        (line for _, line in lines[index + 1 :]), delimiter=delimiter, skipinitialspace=True
-    )
-    records = []
-    for cells in reader:
-        number = lines[index + reader.line_num][0]
-        if any(cell.strip() for cell in cells[len(names) :]):
-            raise ValueError(f"Line {number} has {len(cells)} values, under {len(names)} columns.")
-        pairs = zip(names, map(str.strip, cells), strict=False)
-        records.append(
-            (number, {name: cell for name, cell in pairs if cell.lower() not in MISSING})
-        )
-    return records
-
-
-def as_key(name: object) -> str:
-    """A column's or a key's name, whatever its letter case, spaces and brackets."""
-    return re.sub(r"[\W_]+", "_", str(name).lower().replace("/", "_per_").replace("^", "")).strip(
-        "_"
-    )
-
-
-def as_text(cell: str) -> str:
-    """For writing: a spreadsheet would take a cell that starts so for a formula."""
-    return "'" + cell if cell.startswith(tuple("=+-@\t\r")) else cell
-
-
-def _filled(lines: list[str]) -> list[tuple[int, str]]:
-    return [(n, line) for n, line in enumerate(lines, 1) if not BLANK_OR_COMMENT.match(line)]
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    line = line.strip() if delimiter == " " else line
+def split_line(line: str, delimiter: str) -> list[str]:
+    line = line.replace("\t", " ").strip() if delimiter == " " else line
     return [
         cell.strip()
         for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -132,11 +79,11 @@ def as_number(cell: str) -> float | None:
 
 def _score(lines: list[str], delimiter: str) -> int:
     """How many characters fall into cells that are numbers. A decimal comma counts."""
-    cells = (cell for line in lines for cell in _cells(line, delimiter))
+    cells = (cell for line in lines for cell in split_line(line, delimiter))
     return sum(len(cell) for cell in cells if as_number(cell) is not None)
 
 
-def _is_count(values: list[float | None]) -> bool:
+def is_count(values: list[float | None]) -> bool:
     return len(values) > 2 and any(values == list(range(s, s + len(values))) for s in (0, 1))
 
 
@@ -147,7 +94,7 @@ def _is_rising(values: list[float | None]) -> bool:
 
 
 def _is_label(values: list[float | None]) -> bool:
-    return all(value is None for value in values) or _is_count(values)
+    return all(value is None for value in values) or is_count(values)
 
 
 def _first_data_row(rows: list[list[str]]) -> int:
@@ -164,7 +111,7 @@ def _first_data_row(rows: list[list[str]]) -> int:
         extra = texts - labels
         sparse = len(numbers) < len(usual) / 2 and (extra > 0 or len(numbers) < 2)
         wordy = extra > 0 and (len(cells) != len(rows[-1]) or extra >= len(numbers))
-        if not numbers or sparse or wordy or _is_count(numbers):
+        if not numbers or sparse or wordy or is_count(numbers):
             start = index + 1
         elif extra <= 0:
             return start

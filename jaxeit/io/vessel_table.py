@@ -1,6 +1,7 @@
 """An arterial tree as a table with a row for each vessel."""
 
 import math
+import re
 from collections import defaultdict
 from difflib import get_close_matches
 from pathlib import Path
@@ -11,7 +12,8 @@ from jaxeit.arteries.features import MMHG
 from jaxeit.arteries.inlets import HalfSine, Inlet
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.wall import wall_at
-from jaxeit.io.tables import as_number, read_records, require_one_decimal_mark
+from jaxeit.io.records import as_id, read_records
+from jaxeit.io.tables import as_number, require_one_decimal_mark
 
 LENGTHS = {"m": 1.0, "cm": 1e-2, "mm": 1e-3}
 PRESSURES = {"pa": 1.0, "kpa": 1e3, "mpa": 1e6, "mmhg": MMHG}
@@ -28,39 +30,54 @@ NUMBERS = {
     f"{q}_{unit}": (q, size) for q, units in QUANTITIES.items() for unit, size in units.items()
 }
 TEXTS = ("id", "parent", "child1", "child2", "label", "name", "cluster", "notes", "comment")
+OUTLET = {"r0", "r1", "c"}
+NOTHING = {"na", "nan", "-"}  # as R, NumPy and people mark a cell that does not apply
 
 
 class _Row:
     """A vessel's cells, with numbers in SI units by quantity."""
 
-    def __init__(self, line: int, cells: dict[str, str]) -> None:
-        self.cells, self.numbers = cells, dict[str, float]()
-        if "id" not in cells:
+    def __init__(self, line: int, cells: dict[str, str | None]) -> None:
+        self.cells, self.numbers = (
+            {k: cell for k, cell in cells.items() if cell},
+            dict[str, float](),
+        )
+        if "id" not in self.cells:
             raise ValueError(f"Line {line} has no id.")
         self.id, self.parent = self.reference("id"), self.reference("parent")
-        self.label = cells.get("label", f"a{self.id}" if self.id.isdigit() else self.id)
-        name = f" ({cells['name']})" if "name" in cells else ""
+        self.label = self.cells.get("label", f"a{self.id}" if self.id.isdigit() else self.id)
+        name = f" ({self.cells['name']})" if "name" in self.cells else ""
         self.place = f"Vessel {self.label!r}{name}, line {line}"
-        for column, cell in cells.items():
+        for column, cell in self.cells.items():
             if column in NUMBERS:
-                quantity, size = NUMBERS[column]
-                if (value := as_number(cell)) is None or not math.isfinite(value):
-                    raise self.error(f"{column} is {cell!r}, which is not a number.")
-                if quantity in self.numbers:
-                    raise self.error(f"{quantity} is given in two units.")
-                self.numbers[quantity] = value * size
+                self._take(column, cell)
             elif column not in TEXTS:
-                close = get_close_matches(column, [*NUMBERS, *TEXTS], 1)
+                close = get_close_matches(column, {*NUMBERS, *TEXTS} - set(cells), 1)
                 hint = f"Is it {close[0]!r}?" if close else "Remove it, or name it 'notes'."
                 raise self.error(f"the column {column!r} is not supported. {hint}")
+        # A row may stop before its outlet, but not part of the way through anything.
+        optional = set() if self.numbers.keys() & OUTLET else OUTLET
+        for column, (quantity, _) in NUMBERS.items():
+            if cells.get(column, "") is None and quantity not in optional:
+                raise self.error(f"the row stops before the column {column!r}. Is it cut off?")
+
+    def _take(self, column: str, cell: str) -> None:
+        quantity, size = NUMBERS[column]
+        if quantity in OUTLET and cell.lower() in NOTHING:
+            return
+        if (value := as_number(cell)) is None or not math.isfinite(value):
+            raise self.error(f"{column} is {cell!r}, which is not a number.")
+        if quantity in self.numbers:
+            raise self.error(f"{quantity} is given in two units.")
+        self.numbers[quantity] = value * size
 
     def error(self, fault: str) -> ValueError:
         return ValueError(f"{self.place}: {fault}")
 
     def reference(self, column: str) -> str:
-        """An id, which a spreadsheet may have written as 7.0; or "0" for none."""
+        """An id, or "0" for none."""
         cell = self.cells.get(column, "0")
-        return cell if (number := as_number(cell)) is None else f"{number:.15g}"
+        return "0" if cell.lower() in NOTHING else as_id(cell)
 
     def need(self, quantity: str) -> float:
         if quantity not in self.numbers:
@@ -68,7 +85,7 @@ class _Row:
         return self.numbers[quantity]
 
     def outlet(self) -> Outlet | None:
-        if not any(self.numbers.get(quantity) for quantity in ("r0", "r1", "c")):
+        if not any(self.numbers.get(quantity) for quantity in OUTLET):
             return None
         if "r1" in self.numbers or "c" in self.numbers:
             return Windkessel(self.need("r0"), self.need("r1"), self.need("c"))
@@ -77,9 +94,7 @@ class _Row:
 
 def read_vessel_table(path: Path, inlet: Inlet | None, any_size: bool) -> Network:
     records = read_records(path, "parent")
-    require_one_decimal_mark(
-        [(n, [cells[c] for c in cells if c in NUMBERS]) for n, cells in records]
-    )
+    _require_plain_numbers([(n, [row[c] or "" for c in row if c in NUMBERS]) for n, row in records])
     rows = [_Row(line, cells) for line, cells in records]
     _require_one_tree(rows)
     vessels = [
@@ -105,6 +120,17 @@ def read_vessel_table(path: Path, inlet: Inlet | None, any_size: bool) -> Networ
     network = build_network(vessels, **builtin.BLOOD, any_size=any_size)
     _require_consistent(rows, network)
     return network
+
+
+def _require_plain_numbers(rows: list[tuple[int, list[str]]]) -> None:
+    require_one_decimal_mark(rows)
+    commas = [(line, cell) for line, cells in rows for cell in cells if "," in cell]
+    if commas and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell) for _, cell in commas):
+        raise ValueError(
+            "Line {} has {!r}. Write it with a decimal point, or with no separator.".format(
+                *commas[0]
+            )
+        )
 
 
 def _require_one_tree(rows: list[_Row]) -> None:

@@ -17,7 +17,8 @@ QUANTITIES = {
     "velocity": ("Velocity (cm/s)", 1e2),
     "area": ("Area (mm²)", 1e6),
 }
-MAX_LEGEND = 12
+MAX_LEGEND = 12  # sites
+MAX_TITLE = 40  # characters
 
 
 def waveforms(
@@ -39,7 +40,7 @@ def waveforms(
     ax.set(xlabel="Time (s)", ylabel=label, xmargin=0)
     ax.grid(linewidth=0.3)
     if legend and len(rows) <= MAX_LEGEND:
-        titles = [result.titles[row].replace("$", r"\$") for row in rows]
+        titles = [title[:MAX_TITLE].replace("$", r"\$") for title in np.take(result.titles, rows)]
         ax.legend(lines, titles, fontsize="small")
     return ax
 

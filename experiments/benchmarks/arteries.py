@@ -1,0 +1,139 @@
+"""Speed of the arterial solver: `python -m experiments.benchmarks.arteries --data DIR`.
+
+Needs Linux and two idle cores. The baseline is the same scheme on the same grid in NumPy. The time
+of a beat is that of the whole public call, divided by the beats that it computed.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxeit as je
+from experiments.benchmarks import harness
+from experiments.benchmarks.harness import Row, race, row
+from experiments.benchmarks.numpy_arteries import numpy_beat
+
+Beat = Callable[[object], object]
+FILES = {"adan56": "networks/adan56.yaml", "matthys": "openbf/v2/matthys2007/invitro_model.yaml"}
+UNSEEN = ("carotid", "matthys", "tree50", "tree500", "tree5000")
+
+
+def network_of(name: str, data: Path) -> je.Network:
+    if name in FILES:
+        return je.read_network(data / FILES[name])
+    return je.random_tree(int(name[4:]), 1) if name.startswith("tree") else je.builtin_network(name)
+
+
+def varied(network: je.Network, count: int) -> je.Network:
+    """A stack, with stiffness and heart rate within the default ranges."""
+    factors = np.random.default_rng(0).uniform([0.9, 0.95], [1.1, 1.05], (count, 2))
+    rows = [
+        network.scaled(stiffness=a).replace(heart_rate=b * network.heart_rate) for a, b in factors
+    ]
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
+
+
+def baseline(model: je.Arteries, network: je.Network) -> Beat:
+    """It counts only if it gives the same flows."""
+    result, beat = jax.device_get(model(network)), numpy_beat(model, network)
+    flows = beat(result.state)[:, :: model.grid.steps // model.grid.samples]
+    np.testing.assert_allclose(flows, result.flow, atol=1e-9 * result.flow.max())
+    return lambda _: beat(result.state)
+
+
+def single(network: je.Network) -> Iterator[Row]:
+    start = time.perf_counter()
+    model = je.Arteries(network)
+    beats = int(model(network).beats)
+    yield row("first result", time.perf_counter() - start) | harness.peak_memory()
+    ours, theirs = race([network], model, baseline(model, network), seconds=4)
+    sizes = {"cells": sum(model.grid.cells), "steps": model.grid.steps, "beats": beats}
+    yield row("periodic beat", ours) | sizes
+    cost = {"ns_per_cell_step": 1e9 * ours / beats / sizes["cells"] / sizes["steps"]}
+    yield row("one beat", ours / beats, "NumPy", theirs) | cost
+
+
+def batch(network: je.Network) -> Iterator[Row]:
+    model, count = je.Arteries(network), 64
+    stack, mapped = varied(network, count), jax.jit(jax.vmap(model))
+    beats = int(je.simulate(model, stack).check().beats.sum())
+    contenders = partial(je.simulate, model), mapped, baseline(model, network)
+    ours, by_vmap, theirs = race([stack], *contenders, seconds=8)
+    yield row("simulate, per sample", ours / count)
+    yield row("simulate, one beat", ours / beats, "NumPy", theirs)
+    yield row("vmap, one beat", by_vmap / beats, "NumPy", theirs)
+
+
+def two_cores(network: je.Network) -> Iterator[Row]:
+    model, count = je.Arteries(network), 256
+    (ours,) = race([varied(network, count)], partial(je.simulate, model), seconds=4)
+    yield row("simulate on two cores, per sample", ours / count)
+
+
+def corners(network: je.Network) -> Iterator[Row]:
+    """The hardest of 20 points across the ranges, against one beat of a long transient run."""
+    grid = [(a, b) for a in (0.7, 1, 1.5, 2, 2.5) for b in (0.7, 1, 1.25, 1.5)]
+    networks = [network.scaled(stiffness=a, resistance=b) for a, b in grid]
+    for label, options in ("0.1%", {"tolerance": 1e-3}), ("the default", {}):
+        model = je.Arteries(network, stiffness=(0.7, 2.5), resistance=(0.7, 1.5), **options)  # type: ignore[arg-type]
+        beats = [int(model(each).check().beats) for each in networks]
+        hardest = networks[int(np.argmax(beats))]
+        ours, transient = race([hardest], model, partial(model.transient, beats=10), seconds=4)
+        counts = {"fewest_beats": min(beats), "most_beats": max(beats)}
+        yield row(f"periodic beat, to {label}", ours, "one beat", transient / 10) | counts
+
+
+def gradient(network: je.Network) -> Iterator[Row]:
+    model = je.Arteries(network)
+
+    def loss(network: je.Network) -> jax.Array:
+        return (model(network).pressure ** 2).mean()
+
+    tangent = jax.jit(lambda network: jax.jvp(loss, (network,), (network,)))
+    contenders = jax.jit(loss), jax.jit(jax.value_and_grad(loss)), tangent
+    forward, reverse, pushed = race([network], *contenders, seconds=4)
+    yield row("value and gradient", reverse, "forward", forward) | harness.peak_memory()
+    yield row("value and one tangent", pushed, "forward", forward)
+
+
+def command(name: str, data: Path) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        source = data / FILES[name] if name in FILES else name
+        line = [sys.executable, "-m", "jaxeit", "pulse", source, "--out", f"{folder}/x.csv"]
+        yield row(
+            "jaxeit pulse",
+            race([line], partial(subprocess.run, check=True, capture_output=True))[0],
+        )
+
+
+MEASURES = {each.__name__: each for each in (single, batch, two_cores, corners, gradient)}
+CASES = [
+    *(("single", name) for name in ("arteries55", "adan56", *UNSEEN)),
+    *((measure, "arteries55") for measure in ("batch", "two_cores", "corners")),
+    *(("gradient", name) for name in ("arteries55", "adan56", "carotid", "tree500")),
+    *(("command", name) for name in ("arteries55", "adan56")),
+]
+
+
+def run_case(measure: str, name: str, data: Path) -> list[Row]:
+    rows = (
+        command(name, data) if measure == "command" else MEASURES[measure](network_of(name, data))
+    )
+    return [each | {"network": name} for each in rows]
+
+
+def main() -> None:
+    options = harness.arguments(__doc__, "arteries", run_case)
+    cases = [case for case in CASES if not (options.quick and case[1] in UNSEEN)]
+    harness.run_cases("arteries", cases, [case for case in cases if case[1] in FILES], options)
+
+
+if __name__ == "__main__":
+    main()
