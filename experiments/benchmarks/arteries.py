@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,6 +20,8 @@ import jaxeit as je
 from experiments.benchmarks import harness
 from experiments.benchmarks.harness import Row, race, row
 from experiments.benchmarks.numpy_arteries import numpy_beat
+from jaxeit.arteries import scheme
+from jaxeit.model import compiled
 
 Beat = Callable[[object], object]
 FILES = {"adan56": "networks/adan56.yaml", "matthys": "openbf/v2/matthys2007/invitro_model.yaml"}
@@ -45,7 +48,11 @@ def baseline(model: je.Arteries, network: je.Network) -> Beat:
     result, beat = jax.device_get(model(network)), numpy_beat(model, network)
     flows = beat(result.state)[:, :: model.grid.steps // model.grid.samples]
     np.testing.assert_allclose(flows, result.flow, atol=1e-9 * result.flow.max())
-    return lambda _: beat(result.state)
+    return _ignoring_input(partial(beat, result.state))
+
+
+def _ignoring_input(call: Callable[[], object]) -> Beat:
+    return lambda _: call()
 
 
 def single(network: je.Network) -> Iterator[Row]:
@@ -58,6 +65,13 @@ def single(network: je.Network) -> Iterator[Row]:
     yield row("periodic beat", ours) | sizes
     cost = {"ns_per_cell_step": 1e9 * ours / beats / sizes["cells"] / sizes["steps"]}
     yield row("one beat", ours / beats, "NumPy", theirs) | cost
+
+
+def transient(network: je.Network) -> Iterator[Row]:
+    model = je.Arteries(network)
+    run = partial(model.transient, beats=20)
+    ours, theirs = race([network], run, baseline(model, network), seconds=4)
+    yield row("transient, one beat", ours / 20, "NumPy", theirs)
 
 
 def batch(network: je.Network) -> Iterator[Row]:
@@ -78,16 +92,20 @@ def two_cores(network: je.Network) -> Iterator[Row]:
 
 
 def corners(network: je.Network) -> Iterator[Row]:
-    """The hardest of 20 points across the ranges, against one beat of a long transient run."""
+    """The hardest of 20 points across the ranges, against the bare compiled loop over one beat."""
     grid = [(a, b) for a in (0.7, 1, 1.5, 2, 2.5) for b in (0.7, 1, 1.25, 1.5)]
     networks = [network.scaled(stiffness=a, resistance=b) for a, b in grid]
-    for label, options in ("0.1%", {"tolerance": 1e-3}), ("the default", {}):
-        model = je.Arteries(network, stiffness=(0.7, 2.5), resistance=(0.7, 1.5), **options)  # type: ignore[arg-type]
+    settings: dict[str, dict[str, Any]] = {"0.1%": {"tolerance": 1e-3}, "the default": {}}
+    for label, options in settings.items():
+        model = je.Arteries(network, stiffness=(0.7, 2.5), resistance=(0.7, 1.5), **options)
         beats = [int(model(each).check().beats) for each in networks]
         hardest = networks[int(np.argmax(beats))]
-        ours, transient = race([hardest], model, partial(model.transient, beats=10), seconds=4)
+        given = jax.device_put(scheme.discretise(model.grid, hardest))
+        still = scheme.State(given.wall.rest_area, 0 * given.drag, 0 * given.ends.outlet_head)
+        bare = partial(compiled(scheme.quick_beat), model.grid, given, still)
+        ours, beat = race([hardest], model, _ignoring_input(bare), seconds=4)
         counts = {"fewest_beats": min(beats), "most_beats": max(beats)}
-        yield row(f"periodic beat, to {label}", ours, "one beat", transient / 10) | counts
+        yield row(f"periodic beat, to {label}", ours, "one beat", beat) | counts
 
 
 def gradient(network: je.Network) -> Iterator[Row]:
@@ -113,10 +131,12 @@ def command(name: str, data: Path) -> Iterator[Row]:
         )
 
 
-MEASURES = {each.__name__: each for each in (single, batch, two_cores, corners, gradient)}
+MEASURES = {
+    each.__name__: each for each in (single, transient, batch, two_cores, corners, gradient)
+}
 CASES = [
     *(("single", name) for name in ("arteries55", "adan56", *UNSEEN)),
-    *((measure, "arteries55") for measure in ("batch", "two_cores", "corners")),
+    *((measure, "arteries55") for measure in ("transient", "batch", "two_cores", "corners")),
     *(("gradient", name) for name in ("arteries55", "adan56", "carotid", "tree500")),
     *(("command", name) for name in ("arteries55", "adan56")),
 ]

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxeit.arrays import namespace
 from jaxeit.arteries import scheme
 from jaxeit.arteries.checks import invalid_vessels
 from jaxeit.arteries.failures import Cause, Failure
@@ -55,7 +56,7 @@ def next_beat(grid: Grid, network: Network, start: State, earlier: Array) -> Wav
         start.charge / network.density,
     )
     before = State(*(part.astype(dtype) for part in parts))
-    after, records, broken = scheme.watched_beat(grid, given, before)
+    after, records, broken = scheme.quick_beat(grid, given, before)
 
     wall = scheme.slot_walls(grid, network)
     heads = 1 / wall.compliance(after.area), wall.speed(after.area) * speed, 1
@@ -69,7 +70,7 @@ def next_beat(grid: Grid, network: Network, start: State, earlier: Array) -> Wav
 def joined(beats: Waveforms) -> Waveforms:
     """One run from its beats, which are stacked along a leading axis."""
     last, failure = beats[-1], beats[beats.converged.argmin()].failure
-    spoil = jnp.where(last.converged, 1, jnp.nan)
+    spoil = namespace(beats).where(last.converged, 1, jnp.nan).astype(last.pressure.dtype)
     waves = {
         name: spoil * getattr(beats, name).swapaxes(0, 1).reshape(len(last.pressure), -1)
         for name in ("pressure", "flow", "area")
@@ -110,27 +111,28 @@ def _waveforms(
     failure: Failure,
 ) -> Waveforms:
     count, dtype = len(grid.sites), records.dtype
-    vessels, positions = (each[:count, None] for each in grid.probes)
+    vessels, positions = (each[:count] for each in grid.probes)
     wall = jax.tree.map(lambda part: part.astype(dtype), wall_at(network, vessels, positions))
     speed = scheme.grid_speed(grid, network)[vessels].astype(dtype)
     # A factor, unlike a choice, makes a failed run's derivatives NaN too.
     converged = failure.cause == Cause.NONE
     spoil = jnp.where(converged, 1, jnp.nan).astype(dtype)
 
-    flow, total = records[:: grid.steps // grid.samples].T.reshape(2, -1, grid.samples)[:, :count]
+    kept = records[:: grid.steps // grid.samples]
+    flow, total = (half[:, :count] for half in jnp.split(kept, 2, axis=1))
     flow, total = spoil * flow * speed, total * speed**2
     area = wall.area_carrying(flow, total)
-    mean_area = area.mean(axis=1, keepdims=True)
+    mean_area = area.mean(axis=0)
     head = total - (flow / area) ** 2 / 2
     rest_area, speeds = scheme.slot_walls(grid, network).rest_area, scheme.grid_speed(grid, network)
     units = 1 / rest_area, speeds[grid.vessel], network.density
     waveforms = Waveforms(
         t=jnp.arange(grid.samples) * network.period / grid.samples,
-        pressure=network.reference_pressure[vessels] + network.density * head,
-        flow=flow,
-        area=area,
-        wave_speed=wall.speed(mean_area)[:, 0],
-        impedance=network.density * wall.impedance(mean_area)[:, 0],
+        pressure=(network.reference_pressure[vessels] + network.density * head).T,
+        flow=flow.T,
+        area=area.T,
+        wave_speed=wall.speed(mean_area),
+        impedance=network.density * wall.impedance(mean_area),
         residual=lax.stop_gradient(residual),
         converged=converged,
         beats=beats.astype(int),

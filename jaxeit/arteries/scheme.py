@@ -21,7 +21,7 @@ from jaxeit.arteries.failures import Cause
 from jaxeit.arteries.grid import Grid
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.wall import Wall, friction, wall_at
-from jaxeit.routines import add_at, read_at
+from jaxeit.routines import add_at, as_one_routine, one_at_a_time, read_at
 
 #: Reverse mode stores the state at every step of a beat, or past this size only at some.
 STORED_BYTES = 2**28
@@ -161,6 +161,15 @@ def watched_beat(grid: Grid, given: Coefficients, state: State) -> tuple[State, 
     advance = jax.checkpoint(advance, prevent_cse=False)
     (state, broken), records = lax.scan(advance, start, (given.drive, stamps, due))
     return state, records, jnp.where(grid.is_cell, broken, jnp.inf)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def quick_beat(grid: Grid, given: Coefficients, state: State) -> tuple[State, Array, Array]:
+    """`watched_beat` as one routine. Derivatives go through its steps."""
+    return one_at_a_time(as_one_routine(partial(watched_beat, grid)))(given, state)
+
+
+quick_beat.defjvp(lambda grid, *pairs: jax.jvp(partial(watched_beat, grid), *pairs))
 
 
 def _fluxes(wall: Wall, area: Array, velocity: Array) -> tuple[Array, Array]:
