@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from jaxeit.io.files import writing
+from jaxeit.files import writing
 
 
 def parser(description: str | None, subject: str = "eit") -> argparse.ArgumentParser:

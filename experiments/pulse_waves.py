@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 import jaxeit as je
 from experiments import common
 from jaxeit.arrays import Floats
-from jaxeit.io.files import writing
+from jaxeit.files import writing
 from jaxeit.progress import progress
 
 Row = dict[str, Any]

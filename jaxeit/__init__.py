@@ -18,15 +18,26 @@ if "JAX_ENABLE_X64" not in os.environ:
 if TYPE_CHECKING:
     from jaxeit import plot as plot
     from jaxeit._api import *  # noqa: F403
+    from jaxeit.infer.kernel import DREAMZS as DREAMZS
     from jaxeit.io.rigs import read_rig as read_rig
+    from jaxeit.learn.surrogate import Surrogate as Surrogate
+    from jaxeit.learn.surrogate import train_surrogate as train_surrogate
+    from jaxeit.learn.trainer import train as train
 else:
+    # These stand apart, so that the rest loads without pydantic, NumPyro and Flax.
+    _APART = {
+        "DREAMZS": "infer.kernel",
+        "Surrogate": "learn.surrogate",
+        "read_rig": "io.rigs",
+        "train": "learn.trainer",
+        "train_surrogate": "learn.surrogate",
+    }
 
     def __getattr__(name: str) -> object:
-        # These two stand apart, so that the numerical core runs without matplotlib and pydantic.
         if name == "plot":
             return import_module("jaxeit.plot")
-        if name == "read_rig":
-            return import_module("jaxeit.io.rigs").read_rig
+        if name in _APART:
+            return getattr(import_module(f"jaxeit.{_APART[name]}"), name)
         if name == "__all__" or not name.startswith("_"):
             api = vars(import_module("jaxeit._api"))
             public = {key: value for key, value in api.items() if not key.startswith("_")}
@@ -36,4 +47,4 @@ else:
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return [*__getattr__("__all__"), "plot", "read_rig"]
+        return [*__getattr__("__all__"), "plot", *_APART]

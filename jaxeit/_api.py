@@ -3,6 +3,7 @@
 # ruff: noqa: F401, F403
 from jaxeit.arteries import *
 from jaxeit.batches import simulate
+from jaxeit.infer import *
 from jaxeit.io.frames import read_frames
 from jaxeit.io.inlets import read_inlet
 from jaxeit.io.meshes import read_eidors, read_mesh, write_vtk

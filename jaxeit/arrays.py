@@ -89,6 +89,12 @@ def require_positive(**values: Any) -> None:
             )
 
 
+def require_counts(**counts: Any) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise ValueError(f"`{name}` must be a whole number from 1, not {count!r}.")
+
+
 def is_positive(array: Numbers) -> Numbers:
     """Entry by entry: finite, with a positive real part."""
     return (array.real > 0) & (abs(array) < np.inf)

@@ -23,7 +23,9 @@ ONE_THREAD = {
 }
 
 
-def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = None) -> Any:
+def simulate(
+    model: Callable[[Any], Any], stack: Any, *, chunk: int | None = None, strict: bool = True
+) -> Any:
     """Apply a forward model along the leading axis of `stack`, on every core and local device.
 
     Choose it over `jax.vmap` for many samples: working memory does not grow with their number,
@@ -33,6 +35,7 @@ def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = Non
     Args:
         stack: an array, such as conductivities (samples, E), or a pytree of them.
         chunk: samples per compiled call; by default about 4 MB of them.
+        strict: if false, a sample that the model would refuse is NaN.
 
     Returns:
         The model's results, stacked as NumPy arrays; inside a transformation, as JAX arrays.
@@ -71,7 +74,7 @@ def simulate(model: Callable[[Any], Any], stack: Any, *, chunk: int | None = Non
         blank = False
         for whole, part in zip(jax.tree.leaves(outputs), jax.tree.leaves(results), strict=True):
             whole[rows] = np.asarray(part)[: count - start]
-            if not hasattr(outputs, "converged"):
+            if strict and not hasattr(outputs, "converged"):
                 blank = blank | np.isnan(whole[rows]).all(axis=tuple(range(1, whole.ndim)))
         for row in np.flatnonzero(blank):
             _call_alone(model, stack, start + int(row))

@@ -6,7 +6,7 @@ import pytest
 import jaxeit as je
 from jaxeit.reconstruct.catalogue import METHODS, PRIORS
 from jaxeit.reconstruct.problem import data_basis
-from jaxeit.reconstruct.smoothing import gaussian_kernel
+from jaxeit.reconstruct.smoothing import GaussianKernel
 
 PROTOCOL = je.Protocol.adjacent(16)
 MODEL = je.EIT(*je.disc(16, 0.1), PROTOCOL, depth=0.05)
@@ -136,7 +136,7 @@ def test_the_gaussian_kernel_is_the_stated_one():
     centres = MODEL.mesh.centres
     exact = np.exp(-((centres[:50, None] - centres) ** 2).sum(axis=2) / (2 * 0.02**2))
     np.testing.assert_allclose(
-        gaussian_kernel(MODEL.mesh, 0.02)(np.eye(50, len(centres))), exact, atol=0.06
+        GaussianKernel(MODEL.mesh, 0.02)(np.eye(50, len(centres))), exact, atol=0.06
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxeit.arteries import MMHG, Network, Waveforms, features
-from jaxeit.io.files import PathLike, writing
+from jaxeit.files import PathLike, writing
 from jaxeit.io.records import as_text
 
 FEATURE_SAMPLES = 400  # the fewest in a beat, however few the CSV keeps

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from jaxeit.arrays import Floats
-from jaxeit.io.files import PathLike, writing
+from jaxeit.files import PathLike, writing
 from jaxeit.io.frames import split_variable
 from jaxeit.io.meshes import write_vtk
 from jaxeit.io.tanks import read_tank
@@ -70,12 +71,13 @@ def _load_tank(sources: Sequence[PathLike]) -> tuple[EIT, list[Floats]]:
     return first.model(), [frame.voltages[None] for frame in frames]
 
 
-def output_paths(out: PathLike, vtk: bool) -> list[Path]:
-    """The arrays, the figure and, if asked for, the VTK file."""
+def output_paths(out: PathLike, vtk: bool, uncertainty: bool = False) -> list[Path]:
+    """The arrays, the figure and, if asked for, the VTK file and the deviation's figure."""
     out = Path(out)
     if out.suffix.lower() != ".npz":
         raise ValueError(f"{out}: The output's name must end in .npz.")
-    return [out, out.with_suffix(".png"), *[out.with_suffix(".vtu")] * vtk]
+    suffixes = [".png", *[".deviation.png"] * uncertainty, *[".vtu"] * vtk]
+    return [out, *map(out.with_suffix, suffixes)]
 
 
 def save(
@@ -84,7 +86,11 @@ def save(
     """Write the files that `output_paths` names: all of them, or none."""
     from jaxeit import plot
 
-    with writing(*paths) as (arrays, picture, *volume):
+    layers = {"": result.values}
+    extras: dict[str, Any] = {}
+    if result.deviation is not None:
+        layers[" deviation"], extras["deviation"] = result.deviation, result.deviation_image(size)
+    with writing(*paths) as (arrays, picture, *others):
         with arrays.open("wb") as file:
             np.savez(
                 file,
@@ -98,12 +104,19 @@ def save(
                 contact_impedance_ohm_m2=result.contact_impedance,
                 misfit=result.misfit,
                 electrode_centres_m=result.body.electrode_centres,
+                **extras,
             )
         plot.sheet(result, names).savefig(picture, dpi=110)
+        if extras:
+            plot.sheet(result, names, deviation=True).savefig(others.pop(0), dpi=110)
         unit = result.unit.replace("/", " per ")
-        labels = (f"{number} {name} in {unit}" for number, name in enumerate(names, 1))
-        for path in volume:
-            write_vtk(path, result.body.mesh, dict(zip(labels, result.values, strict=True)))
+        fields = {
+            f"{number} {name}{kind} in {unit}": values
+            for kind, layer in layers.items()
+            for number, (name, values) in enumerate(zip(names, layer, strict=True), 1)
+        }
+        for path in others:
+            write_vtk(path, result.body.mesh, fields)
 
 
 def report(result: Reconstruction, measured: Measurements) -> str:
@@ -115,8 +128,13 @@ def report(result: Reconstruction, measured: Measurements) -> str:
     ]
     for i, name in enumerate(names[:LISTED_FRAMES]):
         missing, values = np.isnan(measured.frames[i]).sum(), result.values[i]
+        spread = ""
+        if result.deviation is not None:
+            spread = (
+                f"deviation {result.deviation[i].min():.2g} to {result.deviation[i].max():.2g}; "
+            )
         lines.append(
-            f"{name}: {values.min():.3g} to {values.max():.3g} {unit}; "
+            f"{name}: {values.min():.3g} to {values.max():.3g} {unit}; {spread}"
             f"misfit {result.misfit[i]:.1%}" + (f"; {missing} values missing" if missing else "")
         )
     if len(names) > LISTED_FRAMES:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxeit.arrays import is_traced, require_positive
+from jaxeit.arrays import is_traced, require_counts, require_positive
 from jaxeit.arteries import checks, planning, runs
 from jaxeit.arteries.failures import SimulationError
 from jaxeit.arteries.grid import Grid
@@ -75,7 +75,7 @@ class Arteries(ForwardModel):
         require_positive(accuracy=accuracy, tolerance=tolerance)
         if max(accuracy, tolerance) > 0.05:
             raise ValueError("The accuracy and the tolerance are shares of 0.05 at most.")
-        _require_counts(
+        require_counts(
             samples=1 if samples is None else samples, max_beats=max_beats, refinement=refinement
         )
         if heart_rate is None:
@@ -107,7 +107,7 @@ class Arteries(ForwardModel):
                 reference pressure.
         """
         self._require_served(network)
-        _require_counts(beats=beats)
+        require_counts(beats=beats)
         if beats * self.grid.samples * len(self.grid.sites) > MAX_TRANSIENT_SAMPLES:
             raise ValueError(
                 f"{beats:,} beats would hold over {MAX_TRANSIENT_SAMPLES:.0e} samples. Take fewer "
@@ -152,12 +152,6 @@ def _require_one(network: Any) -> None:
         )
     if np.shape(network.length) != (len(network.topology),) or np.ndim(network.heart_rate):
         raise ValueError("This is a stack of networks. Run it with `simulate` or `jax.vmap`.")
-
-
-def _require_counts(**counts: Any) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise ValueError(f"`{name}` must be a whole number from 1, not {count!r}.")
 
 
 def _ranges(**ranges: Any) -> dict[str, Range]:

@@ -38,7 +38,7 @@ def demo(
 ) -> None:
     """Simulate a tank and image it: writes jaxeit-demo.png and jaxeit-demo.txt."""
     from jaxeit.apps.demo import demo as run_demo
-    from jaxeit.io.files import writing
+    from jaxeit.files import writing
 
     paths = out / "jaxeit-demo.png", out / "jaxeit-demo.txt"
     with writing(*paths) as (picture, text):

@@ -44,7 +44,7 @@ def pulse(
     """Simulate pulse waves in a network of arteries."""
     from jaxeit.apps import pulse as app
     from jaxeit.arteries import Arteries
-    from jaxeit.io.files import guarding
+    from jaxeit.files import guarding
 
     paths = app.output_paths(out)
     with guarding(*paths):

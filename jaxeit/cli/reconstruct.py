@@ -25,6 +25,9 @@ def reconstruct(
     method: Annotated[str, Option(help=METHOD)] = "gaussian",
     absolute: Annotated[bool, Option("--absolute", help="Image conductivity, not change.")] = False,
     strength: Annotated[float | None, Option(help=STRENGTH)] = None,
+    uncertainty: Annotated[
+        bool, Option("--uncertainty", help="Add a map of the deviation.")
+    ] = False,
     size: Annotated[int, Option(min=2, help="Pixels along each side.")] = 64,
     vtk: Annotated[bool, Option("--vtk", help="Write a .vtu file too, as 3D always does.")] = False,
     check: Annotated[bool, Option(help="Refuse data that do not fit the protocol.")] = True,
@@ -37,26 +40,34 @@ def reconstruct(
     method = method.lower()
     if method not in METHODS:
         raise ValueError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
-    if method not in PRIORS and (absolute or strength is not None):
-        option = "--absolute" if absolute else "--strength"
+    if method not in PRIORS and (absolute or uncertainty or strength is not None):
+        option = "--absolute" if absolute else "--uncertainty" if uncertainty else "--strength"
         raise ValueError(f"{option} needs one of the methods {', '.join(PRIORS)}, not {method}.")
     if reference is None and not absolute:
         raise ValueError("Give a --reference frame to image changes from, or use --absolute.")
 
     measured = tank.load(data, reference, rig)
     model, frames, baseline = measured.model, measured.frames, measured.reference
-    paths = tank.output_paths(out, vtk or model.mesh.dimension == 3)
+    paths = tank.output_paths(out, vtk or model.mesh.dimension == 3, uncertainty)
     # Loading matplotlib takes half a second, which can pass while the solver compiles.
     Thread(target=import_module, args=["jaxeit.plot"]).start()
     try:
         if absolute:
             prior = PRIORS[method]
             result = imaging.absolute(
-                model, frames, prior, reference=baseline, strength=strength, check=check
+                model,
+                frames,
+                prior,
+                reference=baseline,
+                strength=strength,
+                check=check,
+                uncertainty=uncertainty,
             )
         else:
             chosen = METHODS[method] if strength is None else Tikhonov(PRIORS[method], strength)
-            result = imaging.difference(model, frames, baseline, chosen, check=check)
+            result = imaging.difference(
+                model, frames, baseline, chosen, check=check, uncertainty=uncertainty
+            )
     except ProtocolMismatch as error:
         raise ValueError(f"{error} To image them as they are, pass --no-check.") from None
     tank.save(result, measured.names, paths, size)

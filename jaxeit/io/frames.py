@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from jaxeit.arrays import Floats, as_numbers
-from jaxeit.io.files import PathLike, load_mat, reading
+from jaxeit.files import PathLike, reading
+from jaxeit.io.mat import load_mat
 from jaxeit.io.tables import read_table
 from jaxeit.tomography.protocol import Protocol
 

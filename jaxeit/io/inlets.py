@@ -7,8 +7,8 @@ from itertools import dropwhile
 import numpy as np
 
 from jaxeit.arteries.inlets import FlowTable, PressureTable, Table
+from jaxeit.files import PathLike, reading
 from jaxeit.io import tables
-from jaxeit.io.files import PathLike, reading
 
 MAX_BYTES = 2**24
 STARTS_WITH_NUMBER = re.compile(r"""[\s"]*[-+]?[.,]?\d|[\s",;|]+-?\d""")

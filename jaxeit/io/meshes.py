@@ -11,7 +11,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from jaxeit.arrays import Floats, Indices, as_indices, require_positive
-from jaxeit.io.files import PathLike, load_mat, reading, writing
+from jaxeit.files import PathLike, reading, writing
+from jaxeit.io.mat import load_mat
 from jaxeit.mesh.core import Body, Mesh, checked_electrodes
 from jaxeit.tomography.protocol import Protocol
 

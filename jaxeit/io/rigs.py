@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from jaxeit.arrays import Floats
-from jaxeit.io.files import PathLike, reading
+from jaxeit.files import PathLike, reading
 from jaxeit.io.frames import read_frames
 from jaxeit.io.meshes import read_eidors, read_mesh
 from jaxeit.mesh import Body, chest, disc, extrude, outline, rectangle

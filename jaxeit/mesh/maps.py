@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from scipy.spatial import KDTree
 
 from jaxeit.arrays import Floats, Indices, Numbers, as_indices, as_numbers
-from jaxeit.mesh.core import Mesh
+from jaxeit.mesh.core import Body, Mesh
 from jaxeit.mesh.simplices import barycentric_gradients
 
 MAX_PIXELS = 2048
@@ -72,6 +72,13 @@ class Pixels:
         self.inside = self._cells >= 0
         if not self.inside.any():
             raise ValueError("No pixel lies inside the body. Check the slice's height.")
+
+    @staticmethod
+    def through_electrodes(body: Body, size: int = 64, height: float | None = None) -> "Pixels":
+        """In 3D, the slice is at the electrodes' mean height by default."""
+        if height is None and body.mesh.dimension == 3:
+            height = float(body.electrode_centres[:, 2].mean())
+        return Pixels(body.mesh, size, height)
 
     def to_image(self, values: Any) -> Numbers:
         """(..., E) cell values to (..., size, size), sampled at pixel centres and NaN outside."""

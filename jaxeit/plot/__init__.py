@@ -1,6 +1,19 @@
-"""Figures. Each function draws on the Axes that it is given, or on the current one."""
+"""Figures. Most functions draw on the Axes that they are given, or on the current one; those that
+have several panels return a new Figure."""
 
 from jaxeit.plot.images import image, mesh, reconstruction, sheet
+from jaxeit.plot.posteriors import marginal, posterior_maps, posterior_sheet, trace
 from jaxeit.plot.pulses import pulse_sheet, waveforms
 
-__all__ = ["image", "mesh", "pulse_sheet", "reconstruction", "sheet", "waveforms"]
+__all__ = [
+    "image",
+    "marginal",
+    "mesh",
+    "posterior_maps",
+    "posterior_sheet",
+    "pulse_sheet",
+    "reconstruction",
+    "sheet",
+    "trace",
+    "waveforms",
+]

@@ -61,28 +61,32 @@ def mesh(
     return ax
 
 
-def reconstruction(result: Reconstruction, frame: int = 0, ax: Axes | None = None) -> Axes:
-    """Draw one frame of a reconstruction; in 3D, the slice at the electrodes' mean height."""
-    (picture,), label = _pictures(result, [frame])
-    return image(picture, result.body, ax, label=label, signed=not result.absolute)
+def reconstruction(
+    result: Reconstruction, frame: int = 0, ax: Axes | None = None, *, deviation: bool = False
+) -> Axes:
+    """Draw one frame, or its deviation; in 3D, the slice at the electrodes' mean height."""
+    (picture,), label, signed = _pictures(result, [frame], deviation)
+    return image(picture, result.body, ax, label=label, signed=signed)
 
 
-def sheet(result: Reconstruction, titles: Sequence[str] | None = None) -> Figure:
+def sheet(
+    result: Reconstruction, titles: Sequence[str] | None = None, *, deviation: bool = False
+) -> Figure:
     """A new figure of all frames on one colour scale; of more than 30, an evenly spaced choice."""
     count = len(np.atleast_2d(result.values))
     frames = np.linspace(0, count - 1, min(count, MAX_PANELS)).round().astype(int).tolist()
-    pictures, label = _pictures(result, frames)
+    pictures, label, signed = _pictures(result, frames, deviation)
     columns = int(np.ceil(np.sqrt(len(frames))))
     rows = -(-len(frames) // columns)
     # Margins in inches, set by hand: a layout engine would take longer than the reconstruction.
     side, left, right, bottom, top = 4.2 if count == 1 else 3.2, 0.8, 1.3, 0.6, 0.4
     width, height = left + columns * side + right, bottom + rows * (side + top)
-    figure, limits = Figure((width, height)), _limits(pictures, not result.absolute)
+    figure, limits = Figure((width, height)), _limits(pictures, signed)
     for place, (frame, picture) in enumerate(zip(frames, pictures, strict=True)):
         row, column = divmod(place, columns)
         x, y = left + column * side, bottom + (rows - 1 - row) * (side + top)
         ax = figure.add_axes((x / width, y / height, 0.97 * side / width, 0.97 * side / height))
-        image(picture, result.body, ax, label=None, signed=not result.absolute, limits=limits)
+        image(picture, result.body, ax, label=None, signed=signed, limits=limits)
         title = titles[frame] if titles else f"Frame {frame + 1}"
         ax.set_title(
             title if len(title) < 36 else f"...{title[-33:]}", parse_math=False, fontsize=10
@@ -101,14 +105,18 @@ def _limits(pictures: Floats, signed: bool) -> tuple[float, float]:
     return (-reach, reach) if signed else (np.nanmin(pictures), np.nanmax(pictures))
 
 
-def _pictures(result: Reconstruction, frames: list[int]) -> tuple[Floats, str]:
-    """The frames as images in a unit that keeps the numbers short, and the label that names it."""
-    pictures = result.pixels(PIXELS).to_image(np.atleast_2d(result.values)[frames])
+def _pictures(
+    result: Reconstruction, frames: list[int], deviation: bool
+) -> tuple[Floats, str, bool]:
+    """The frames as images in a unit that keeps numbers short; a label; and if they have signs."""
+    values = result.known_deviation() if deviation else result.values
+    pictures = result.pixels(PIXELS).to_image(np.atleast_2d(values)[frames])
     reach = np.nanmax(abs(pictures)) or 1.0
     prefix, factor = ("", 1.0) if reach >= 0.1 else ("m", 1e3) if reach >= 1e-4 else ("µ", 1e6)
     quantity = "sheet conductance" if result.unit == "S" else "conductivity"
     name = quantity.capitalize() if result.absolute else f"Change in {quantity}"
-    return factor * pictures, f"{name} ({prefix}{result.unit})"
+    label = f"{'Deviation' if deviation else name} ({prefix}{result.unit})"
+    return factor * pictures, label, not (result.absolute or deviation)
 
 
 def _frame(ax: Axes, body: Body) -> None:

@@ -1,6 +1,6 @@
 """Fit the nonlinear model to one frame, in the logarithms of conductivity and contact impedance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,11 +27,13 @@ class Fit:
         conductivity: (E,) in the model's unit.
         solution: the fields there; its model has the fitted contact impedances.
         misfit: the weighted RMS share of the voltages that is left unexplained.
+        deviation: (E,) of the conductivity, if it was asked for.
     """
 
     conductivity: Floats
     solution: Solution
     misfit: float
+    deviation: Floats | None = None
 
     @property
     def background(self) -> float:
@@ -79,6 +81,7 @@ def gauss_newton(
     start: Floats,
     prior: Prior | None = None,
     strength: float | None = None,
+    uncertainty: bool = False,
 ) -> Fit:
     """Fit a common factor on `start` (E,), the contacts and, given a prior, every cell."""
     present, count = ~np.isnan(frame), model.protocol.electrodes
@@ -123,9 +126,8 @@ def gauss_newton(
             if step == 0:  # the protocol alone decides which data are possible
                 basis = data_basis(jacobian, independent)
             problem = LinearProblem(nuisances.whiten(jacobian), model.mesh, basis)
-            new_cells = Spectrum(problem, prior, cells).tikhonov(
-                nuisances.whiten(target)[None], strength
-            )[0]
+            spectrum, white = Spectrum(problem, prior, cells), nuisances.whiten(target)[None]
+            new_cells = spectrum.tikhonov(white, strength)[0]
             target -= jacobian @ new_cells
             predicted = jacobian @ (new_cells - cells)
         cell_step, nuisance_step = new_cells - cells, nuisances.estimate(target / noise) - nuisance
@@ -146,7 +148,14 @@ def gauss_newton(
         )
         if settled and _rms(cell_step) < TOLERANCE:
             break
-    return fit
+    if not uncertainty:
+        return fit
+    # The common factor would offset a change in the cells' mean, so the two are taken together.
+    offset = nuisances.estimate(jacobian.T / noise) @ spread[0]
+    of_cells = spectrum.deviations(white, strength, offset=offset)[0]
+    return replace(
+        fit, deviation=fit.conductivity * np.hypot(of_cells, nuisances.deviation(spread[0]))
+    )
 
 
 def _rms(values: Floats) -> float:

@@ -39,6 +39,7 @@ class DifferenceImager:
         contact_drift: the contacts' relative drift between frames, over the voltages' relative
             noise. What such drift could explain is kept out of the image.
         check: whether to raise `ProtocolMismatch` for voltages that do not fit the model.
+        uncertainty: whether results have a `deviation`. It needs a `Tikhonov` method.
     """
 
     def __init__(
@@ -50,8 +51,14 @@ class DifferenceImager:
         shape: Any = 1.0,
         contact_drift: float = 10.0,
         check: bool = True,
+        uncertainty: bool = False,
     ) -> None:
-        self._model, self._method, self._check = model, method or Tikhonov(), check
+        self._method: Method = method or Tikhonov()
+        if uncertainty:
+            if not isinstance(self._method, Tikhonov):
+                raise ValueError("Only a Tikhonov method has a prior, and so an uncertainty.")
+            self._method = self._method.with_deviations
+        self._model, self._check, self._layers = model, check, 1 + bool(uncertainty)
         self._reference = _mean_frame(reference, model)
         if check:
             check_protocol(model, self._reference)
@@ -82,22 +89,24 @@ class DifferenceImager:
         """The change in conductivity for one frame (n,) or several (frames, n), in volts."""
         model = self._model
         frames = as_frames(voltages, model, "voltages")
-        require_room(len(frames), len(model.mesh.cells))
+        shape = self._layers, len(model.mesh.cells)
+        require_room(len(frames), shape[0] * shape[1])
         if self._check:
             check_against_reference(frames, self._reference)
-        values, misfit = np.empty((len(frames), len(model.mesh.cells))), np.empty(len(frames))
+        values, misfit = np.empty((len(frames), *shape)), np.empty(len(frames))
         for rows, present in progress(blocks(frames, self._reference), "Blocks of frames"):
             nuisance, problem, inverse = self._prepared(present.tobytes())
             changes = (frames[rows] - self._reference) / self._scales
             data = nuisance.whiten(changes[:, present].T).T
             if self._check:
                 check_reciprocity(data, problem, rows)
-            values[rows] = images = inverse(data)
-            left = np.linalg.norm(data - images @ problem.jacobian.T, axis=1)
+            values[rows] = images = inverse(data).reshape(-1, *shape)
+            left = np.linalg.norm(data - images[:, 0] @ problem.jacobian.T, axis=1)
             misfit[rows] = left / np.maximum(np.linalg.norm(data, axis=1), 1e-300)
         background = np.full(len(frames), self.fit.background)
         contacts = np.tile(self.fit.contact_impedance, (len(frames), 1))
-        return _result(model, voltages, False, values, background, contacts, misfit)
+        image, *deviation = values.swapaxes(0, 1)
+        return _result(model, voltages, False, image, background, contacts, misfit, *deviation)
 
 
 def difference(
@@ -119,6 +128,7 @@ def absolute(
     reference: Any = None,
     strength: float | None = None,
     check: bool = True,
+    uncertainty: bool = False,
 ) -> Reconstruction:
     """The conductivity itself, and the contact impedances, by Gauss-Newton on their logarithms.
 
@@ -131,6 +141,7 @@ def absolute(
             in it is taken for the rig's own error, and removed from every frame.
         strength: as in `Tikhonov`.
         check: whether to raise `ProtocolMismatch` for voltages that do not fit the model.
+        uncertainty: whether the result has a `deviation`, by the Laplace approximation.
     """
     frames = as_frames(voltages, model, "voltages")
     require_room(len(frames), len(model.mesh.cells))
@@ -149,15 +160,15 @@ def absolute(
         if check and calibrated is None:
             check_protocol(model, frame)
         start = calibrated or fit_background(model, frame)
-        fit = gauss_newton(
-            start.solution.model, frame, start.conductivity, prior or GaussianField(), strength
-        )
+        options = prior or GaussianField(), strength, uncertainty
+        fit = gauss_newton(start.solution.model, frame, start.conductivity, *options)
         if check and fit.misfit > POOR_FIT:
             raise ProtocolMismatch(
                 f"No conductivity explains frame {len(rows) + 1}: {fit.misfit:.0%} of it is left. "
                 "Look for garbled values, and check the body's shape and the electrodes' positions."
             )
-        rows.append((fit.conductivity, fit.background, fit.contact_impedance, fit.misfit))
+        row = fit.conductivity, fit.background, fit.contact_impedance, fit.misfit
+        rows.append((*row, fit.deviation) if uncertainty else row)
     return _result(model, voltages, True, *map(np.array, zip(*rows, strict=True)))
 
 

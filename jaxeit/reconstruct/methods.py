@@ -4,7 +4,9 @@ Where a method's amount of regularisation is None, it is chosen for each frame f
 data. Fix it to make the inverse linear, as a time series needs.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from jaxeit.arrays import Floats, require_positive
 from jaxeit.progress import progress
 from jaxeit.reconstruct.priors import GaussianField, Identity, Prior, TotalVariation
 from jaxeit.reconstruct.problem import Inverse, LinearProblem
-from jaxeit.reconstruct.smoothing import gaussian_kernel
+from jaxeit.reconstruct.smoothing import GaussianKernel
 from jaxeit.reconstruct.spectrum import MODEL_ERROR, Spectrum
 
 REWEIGHTINGS = 12
@@ -38,19 +40,28 @@ class Tikhonov(_PositiveOptions):
     model_error: float = MODEL_ERROR
 
     def __call__(self, problem: LinearProblem) -> Inverse:
-        spectrum, options = Spectrum(problem, self.prior), (self.strength, self.model_error)
+        return self._inverse(problem, Spectrum.tikhonov)
+
+    def with_deviations(self, problem: LinearProblem) -> Inverse:
+        """As the call, but to (frames, 2, E): each image, and its posterior deviation."""
+
+        def both(spectrum: Spectrum, *arguments: Any) -> Floats:
+            return np.stack([spectrum.tikhonov(*arguments), spectrum.deviations(*arguments)], 1)
+
+        return self._inverse(problem, both)
+
+    def _inverse(self, problem: LinearProblem, answer: Callable[..., Floats]) -> Inverse:
+        first, options = Spectrum(problem, self.prior), (self.strength, self.model_error)
         if not isinstance(self.prior, TotalVariation):
-            return lambda data: spectrum.tikhonov(data, *options)
+            return lambda data: answer(first, data, *options)
 
         def reweighted(frame: Floats) -> Floats:
-            estimate = spectrum.tikhonov(frame[None], *options)[0]
+            spectrum = first
             for _ in range(REWEIGHTINGS):
-                estimate = Spectrum(problem, self.prior, estimate).tikhonov(frame[None], *options)[
-                    0
-                ]
-            return estimate
+                spectrum = Spectrum(problem, self.prior, spectrum.tikhonov(frame, *options)[0])
+            return answer(spectrum, frame, *options)[0]
 
-        return lambda data: np.array([reweighted(frame) for frame in progress(data, "Frames")])
+        return lambda data: np.array([reweighted(row[None]) for row in progress(data, "Frames")])
 
 
 @dataclass(frozen=True)
@@ -104,7 +115,7 @@ class GREIT(_PositiveOptions):
 
     def __call__(self, problem: LinearProblem) -> Inverse:
         mesh, spectrum = problem.mesh, Spectrum(problem, Identity())
-        blur = gaussian_kernel(mesh, self.blob * mesh.radius)
+        blur = GaussianKernel(mesh, self.blob * mesh.radius)
         spectrum.images = blur(spectrum.images * mesh.volumes) / blur(mesh.volumes[None])
         if self.noise_figure is None:
             return spectrum.tikhonov

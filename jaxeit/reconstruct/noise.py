@@ -28,3 +28,10 @@ class Nuisance:
     def estimate(self, residual: Floats) -> Floats:
         """(m,) the likeliest parameters, in deviations, given the (n,) data left to explain."""
         return (residual @ self._data * self._gains / (1 + self._gains**2)) @ self._parameters
+
+    def deviation(self, weights: Floats) -> float:
+        """What the data leave uncertain of `parameters @ weights`."""
+        shrink = 1 - 1 / np.hypot(1, self._gains)
+        return float(
+            np.linalg.norm(weights - (self._parameters @ weights * shrink) @ self._parameters)
+        )

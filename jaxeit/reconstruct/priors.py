@@ -1,5 +1,6 @@
 """What images are expected to look like. No prior depends on how finely the mesh is cut."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,15 +11,24 @@ from scipy.sparse.linalg import splu
 from jaxeit.arrays import Floats, require_positive
 from jaxeit.mesh.core import Mesh
 from jaxeit.reconstruct.problem import LinearProblem
-from jaxeit.reconstruct.smoothing import gaussian_kernel, jumps
+from jaxeit.reconstruct.smoothing import GaussianKernel, jumps
+
+
+class Covariance(Protocol):
+    """Between cells, known up to its scale."""
+
+    def __call__(self, rows: Floats) -> Floats:
+        """Rows (k, E) times it."""
+        ...
+
+    def draw(self, count: int, random: np.random.Generator) -> Floats:
+        """(count, E) images that have it."""
+        ...
 
 
 class Prior(Protocol):
-    """A covariance between cells, known up to its scale."""
-
-    def apply(self, rows: Floats, problem: LinearProblem, estimate: Floats | None) -> Floats:
-        """Rows (k, E) times the covariance. A prior that is not Gaussian gives the covariance
-        that matches it at the current `estimate` (E,)."""
+    def covariance(self, problem: LinearProblem, estimate: Floats | None) -> Covariance:
+        """A prior that is not Gaussian gives the one that matches it at the `estimate` (E,)."""
         ...
 
 
@@ -26,8 +36,8 @@ class Prior(Protocol):
 class Identity:
     """Penalise the integral of the squared image. It favours cells near the electrodes."""
 
-    def apply(self, rows: Floats, problem: LinearProblem, estimate: Floats | None) -> Floats:
-        return rows / problem.mesh.volumes
+    def covariance(self, problem: LinearProblem, estimate: Floats | None) -> Covariance:
+        return _Independent(1 / problem.mesh.volumes)
 
 
 @dataclass(frozen=True)
@@ -36,18 +46,19 @@ class NOSER:
 
     exponent: float = 0.5
 
-    def apply(self, rows: Floats, problem: LinearProblem, estimate: Floats | None) -> Floats:
+    def covariance(self, problem: LinearProblem, estimate: Floats | None) -> Covariance:
         volumes = problem.mesh.volumes
         density = np.linalg.norm(problem.reduced, axis=0) / volumes
-        return rows / (volumes * np.maximum(density / density.max(), 1e-8) ** (2 * self.exponent))
+        weights = np.maximum(density / density.max(), 1e-8) ** (2 * self.exponent)
+        return _Independent(1 / (volumes * weights))
 
 
 @dataclass(frozen=True)
 class Laplacian:
     """Penalise the integral of the squared gradient: smooth images, with no length to choose."""
 
-    def apply(self, rows: Floats, problem: LinearProblem, estimate: Floats | None) -> Floats:
-        return _solve_weighted_laplacian(problem.mesh, rows, 1.0)
+    def covariance(self, problem: LinearProblem, estimate: Floats | None) -> Covariance:
+        return _InverseLaplacian(problem.mesh, 1.0)
 
 
 @dataclass(frozen=True)
@@ -61,10 +72,20 @@ class GaussianField:
     length: float | None = None
     LENGTH = 0.2
 
-    def apply(self, rows: Floats, problem: LinearProblem, estimate: Floats | None) -> Floats:
-        length = self.LENGTH * problem.mesh.radius if self.length is None else self.length
+    def covariance(self, problem: LinearProblem, estimate: Floats | None) -> Covariance:
+        return self._kernel(problem.mesh)
+
+    def modes(self, mesh: Mesh) -> Floats:
+        """(K, E): for K standard normal numbers, `z @ modes` is such a field, of deviation near 1.
+
+        It turns an image into a few hundred unknowns for `posterior`, however fine the mesh.
+        """
+        return self._kernel(mesh).modes(left_out=1e-3)
+
+    def _kernel(self, mesh: Mesh) -> GaussianKernel:
+        length = self.LENGTH * mesh.radius if self.length is None else self.length
         require_positive(correlation_length=length)
-        return gaussian_kernel(problem.mesh, length)(rows)
+        return GaussianKernel(mesh, length)
 
 
 @dataclass(frozen=True)
@@ -80,22 +101,45 @@ class TotalVariation:
 
     rounding: float = 0.02
 
-    def apply(self, rows: Floats, problem: LinearProblem, estimate: Floats | None) -> Floats:
+    def covariance(self, problem: LinearProblem, estimate: Floats | None) -> Covariance:
         require_positive(rounding=self.rounding)
         mesh = problem.mesh
         if estimate is None or not np.ptp(estimate):
-            return _solve_weighted_laplacian(mesh, rows, 1.0)
+            return _InverseLaplacian(mesh, 1.0)
         difference, sizes, distances = jumps(mesh)
         # Facets lie in every direction, so their squared jumps add up to a cell's squared gradient.
         energies = abs(difference).T @ ((difference @ estimate) ** 2 * sizes / distances) / 2
         slopes = np.sqrt(energies / mesh.volumes) * mesh.radius / np.ptp(estimate)
-        weights = abs(difference) @ (1 / np.hypot(slopes, self.rounding)) / 2
-        return _solve_weighted_laplacian(mesh, rows, weights)
+        return _InverseLaplacian(mesh, abs(difference) @ (1 / np.hypot(slopes, self.rounding)) / 2)
 
 
-def _solve_weighted_laplacian(mesh: Mesh, rows: Floats, weights: Floats | float) -> Floats:
-    difference, sizes, distances = jumps(mesh)
-    stiffness = difference.T @ sp.diags_array(weights * sizes / distances) @ difference
-    precision = stiffness + sp.diags_array(mesh.volumes / mesh.radius**2)  # pins the mean
-    options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0}
-    return splu(precision.tocsc(), **options, options={"SymmetricMode": True}).solve(rows.T).T
+@dataclass(frozen=True)
+class _Independent:
+    variances: Floats
+
+    def __call__(self, rows: Floats) -> Floats:
+        return rows * self.variances
+
+    def draw(self, count: int, random: np.random.Generator) -> Floats:
+        return random.normal(size=(count, len(self.variances))) * np.sqrt(self.variances)
+
+
+class _InverseLaplacian:
+    """With a weight on each inner facet."""
+
+    def __init__(self, mesh: Mesh, weights: Floats | float) -> None:
+        difference, sizes, distances = jumps(mesh)
+        slopes = sp.diags_array(np.sqrt(weights * sizes / distances)) @ difference
+        levels = sp.diags_array(np.sqrt(mesh.volumes) / mesh.radius)  # these pin the mean
+        self._root = sp.vstack([slopes, levels])
+        precision = (self._root.T @ self._root).tocsc()
+        options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0}
+        self._solve: Callable[[Floats], Floats] = splu(
+            precision, **options, options={"SymmetricMode": True}
+        ).solve
+
+    def __call__(self, rows: Floats) -> Floats:
+        return self._solve(rows.T).T
+
+    def draw(self, count: int, random: np.random.Generator) -> Floats:
+        return self(random.normal(size=(count, self._root.shape[0])) @ self._root)

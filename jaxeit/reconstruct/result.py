@@ -1,6 +1,6 @@
 """What a reconstruction returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class Reconstruction:
             median conductivity if `absolute`.
         contact_impedance: (L,) the estimate, in ohm m^2.
         misfit: the share of the voltages, or of their change, that the image leaves unexplained.
+        deviation: (E,) the posterior deviation of `values`, under `uncertainty=True`.
     """
 
     body: Body
@@ -40,14 +41,22 @@ class Reconstruction:
     background: Floats
     contact_impedance: Floats
     misfit: Floats
+    deviation: Floats | None = None
 
     def pixels(self, size: int = 64, height: float | None = None) -> Pixels:
         """The grid of `image`. In 3D the slice is at the electrodes' mean height by default."""
-        if height is None and self.body.mesh.dimension == 3:
-            height = float(self.body.electrode_centres[:, 2].mean())
-        return Pixels(self.body.mesh, size, height)
+        return Pixels.through_electrodes(self.body, size, height)
 
     def image(self, size: int = 64, height: float | None = None) -> Floats:
         """(size, size) over the body's bounding square, with row 0 on top and NaN outside."""
         require_room(len(np.atleast_2d(self.values)), size**2)
         return self.pixels(size, height).to_image(self.values)
+
+    def deviation_image(self, size: int = 64, height: float | None = None) -> Floats:
+        """As `image`, of the `deviation`."""
+        return replace(self, values=self.known_deviation()).image(size, height)
+
+    def known_deviation(self) -> Floats:
+        if self.deviation is None:
+            raise ValueError("This result has no deviation. Reconstruct with `uncertainty=True`.")
+        return self.deviation

@@ -7,9 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
-
-from scipy.io import loadmat
 
 PathLike = str | os.PathLike[str]
 
@@ -45,17 +42,6 @@ def reading(path: PathLike, most_bytes: int | None = None) -> Iterator[Path]:
         raise ValueError(f"{path}: This is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-
-
-def load_mat(path: Path, *, simplify: bool = False) -> dict[str, Any]:
-    """A MAT file's variables. With `simplify`, structs are dicts and unit axes are dropped."""
-    try:
-        variables = loadmat(path, simplify_cells=simplify, appendmat=False)
-    except NotImplementedError:
-        raise ValueError("MAT version 7.3 is not read. In MATLAB, save it with '-v7'.") from None
-    except Exception as error:  # SciPy raises many kinds on a damaged file
-        raise ValueError(f"The file is truncated, damaged or not a MAT file ({error}).") from None
-    return {name: value for name, value in variables.items() if not name.startswith("__")}
 
 
 @contextmanager

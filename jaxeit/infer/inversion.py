@@ -1,0 +1,208 @@
+"""From a forward model, a prior, a noise model and data to a posterior or its peak."""
+
+import warnings
+from typing import Any, Literal
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jaxeit.arrays import Floats, Numbers, require_counts
+from jaxeit.files import PathLike
+from jaxeit.infer import chains as markov
+from jaxeit.infer import laplace
+from jaxeit.infer.dream import Moves
+from jaxeit.infer.layout import MAX_VALUES, Forward
+from jaxeit.infer.optimisers import differential_evolution
+from jaxeit.infer.problem import Problem
+from jaxeit.infer.result import Posterior
+
+MOST_FOR_DREAM, MOST_FOR_NUTS = 10, 500  # unknowns, when the method is left to choose
+POOR_FIT = 6.0  # deviations of the misfit's chi-squared distribution
+
+
+def posterior(
+    forward: Forward,
+    prior: Any,
+    data: Any,
+    noise: Any,
+    *,
+    method: Literal["dream", "nuts", "laplace"] | None = None,
+    chains: int = 8,
+    draws: int = 500,
+    warmup: int = 250,
+    thin: int | None = None,
+    start: Literal["peaks", "prior"] = "peaks",
+    moves: Moves | None = None,
+    seed: int = 0,
+    checkpoint: PathLike | None = None,
+) -> Posterior:
+    """The parameters that the data allow, with their uncertainty. It warns if it did not converge.
+
+    Args:
+        forward: any JAX function of the parameters. Where it is NaN, they are ruled out. A
+            `Surrogate` proposes moves and its true model judges them, unless it is `alone()`.
+        prior: a NumPyro distribution, for an array of parameters; or a dict of them, for a dict.
+        data: like the model's output, with NaN where missing.
+        noise: the errors' deviation, as a number or one for each datum; a NumPyro distribution, to
+            infer it; or a `Noise`.
+        method: `"dream"` is DREAM(ZS), for few unknowns or several modes. `"nuts"` follows the
+            gradient, for up to hundreds. `"laplace"` is a Gaussian at the peak, for thousands. By
+            default, the first up to 10 unknowns and the second up to 500.
+        draws, warmup: for each chain. The Laplace approximation gives `chains * draws` in one.
+        thin: steps for each draw; by default 1 for NUTS, and for DREAM(ZS) twice the unknowns
+            and at least 10.
+        start: `"peaks"` climbs from draws of the prior, and preconditions by the Gauss-Newton
+            Hessian. `"prior"` starts the chains at such draws, and needs no derivatives.
+        moves: for DREAM(ZS).
+        checkpoint: a file that the chains are saved to as they run, and resumed from. With more
+            `draws`, a finished run goes on.
+    """
+    problem = Problem(forward, prior, data, noise)
+    if method is None:
+        size = 0 if start == "prior" else problem.size
+        method = (
+            "dream" if size <= MOST_FOR_DREAM else "nuts" if size <= MOST_FOR_NUTS else "laplace"
+        )
+    _require_choice("method", method, "dream", "nuts", "laplace")
+    _require_choice("start", start, "peaks", "prior")
+    thin = (max(10, 2 * problem.size) if method == "dream" else 1) if thin is None else thin
+    require_counts(chains=chains, thin=thin, warmup=warmup, draws=draws)
+    if draws < 4:
+        raise ValueError(f"Diagnostics need at least 4 draws, not {draws}.")
+    _require_room(problem, chains * draws)
+
+    statistics, trouble = {}, ""
+    if method == "laplace":
+        found = laplace.peaks(problem, _first_guesses(problem, seed))
+        normals = np.random.default_rng(seed).normal(size=(-(-chains * draws // 2), problem.size))
+        points = np.asarray(found[0].colour(np.r_[normals, -normals]))[None, : chains * draws]
+        best, trouble = np.asarray(found[0].centre), _laplace_trouble(found)
+    else:
+        plan = markov.Plan(
+            method, int(chains), int(warmup), int(thin), start, moves or Moves(), int(seed)
+        )
+        points, densities, *others = (
+            x.swapaxes(0, 1) for x in markov.run(problem, plan, draws, checkpoint)
+        )
+        statistics = dict(zip(("acceptance", "diverging"), others, strict=True))
+        heights = densities.ravel() + _stretches(problem, points.reshape(-1, problem.size))
+        best = points.reshape(-1, problem.size)[np.argmax(heights)]
+    if start == "peaks" or method == "laplace":
+        best = _highest(problem, best[None])[0]
+    table, best_values = (np.asarray(_values(problem, x)) for x in (points, best))
+    result = Posterior(method, problem.parameters.layout, table, best_values, statistics, trouble)
+    result = result if method == "laplace" else result.judged()
+    for message in filter(None, (result.warning, _misfit_warning(problem, best))):
+        warnings.warn(message, stacklevel=2)
+    return result
+
+
+def map_estimate(
+    forward: Forward,
+    prior: Any,
+    data: Any,
+    noise: Any,
+    *,
+    method: Literal["lm", "de"] = "lm",
+    seed: int = 0,
+) -> Any:
+    """The most probable parameters, within the prior's bounds. Arguments are as for `posterior`.
+
+    Args:
+        method: `"lm"` is Levenberg-Marquardt from several starts. `"de"` is differential evolution
+            within five deviations of the prior, for many modes or a model without derivatives.
+    """
+    problem = Problem(forward, prior, data, noise)
+    _require_choice("method", method, "lm", "de")
+    _require_room(problem, 1)
+    if method == "lm":
+        best, converged = _highest(problem, _first_guesses(problem, seed))
+    else:
+        markov.prior_points(problem, 1, np.random.default_rng(seed))
+        reach = np.full(problem.size, 5.0)
+        found = differential_evolution(
+            lambda point: -problem.log_density(point) - problem.stretch(point),
+            (-reach, reach),
+            seed=seed,
+        )
+        best, converged = found.point, found.converged
+    unfinished = "" if converged else "The search for the MAP estimate did not converge."
+    for message in filter(None, (unfinished, _misfit_warning(problem, best))):
+        warnings.warn(message, stacklevel=2)
+    return problem.parameters.layout.unflatten(np.asarray(_values(problem, best)))
+
+
+def _require_choice(name: str, value: Any, *choices: str) -> None:
+    if value not in choices:
+        raise ValueError(f"There is no {name} {value!r}. Choose from {', '.join(choices)}.")
+
+
+def _require_room(problem: Problem, draws: int) -> None:
+    if problem.size * max(draws, len(problem.data)) > MAX_VALUES:
+        raise ValueError(
+            f"{problem.size:,} unknowns are too many for {draws:,} draws and {len(problem.data):,} "
+            f"data: the limit on each product is {MAX_VALUES:,}."
+        )
+
+
+def _first_guesses(problem: Problem, seed: int) -> Floats:
+    """The prior's centre, and draws from it; fewer where each climb is costly."""
+    count = markov.MOST_CLIMBS - 1 if problem.size <= MOST_FOR_NUTS else 1
+    draws = markov.prior_points(problem, count, np.random.default_rng(seed))
+    return np.r_[np.zeros((1, problem.size)), draws]
+
+
+def _highest(problem: Problem, starts: Floats) -> tuple[Floats, bool]:
+    """The best of the starts and of the peaks of the parameters' density that they lead to."""
+    found = [laplace.peak(problem, start, np.array(True)) for start in starts]
+    points = np.array([*(each.centre for each in found), *starts])
+    best = int(np.argmax(np.nan_to_num(_heights(problem, points), nan=-np.inf)))
+    return points[best], bool(found[best % len(found)].converged)
+
+
+def _laplace_trouble(found: list[laplace.Gaussian]) -> str:
+    if not found[0].converged:
+        return "The search for the posterior's peak did not converge."
+    for other in found[1:]:
+        if (
+            np.linalg.norm(found[0].whiten(other.centre)) > 3
+            and other.log_mass > found[0].log_mass - 5
+        ):
+            return "The posterior has several peaks, and this is only one. Use method='dream'."
+    return ""
+
+
+def _misfit_warning(problem: Problem, point: Floats) -> str:
+    """Error bars mean nothing if the model cannot explain the data."""
+    count, energy = np.count_nonzero(problem.weights), float(_energy(problem, point))
+    if (energy / count) ** (1 / 3) <= 1 + POOR_FIT * np.sqrt(
+        2 / (9 * count)
+    ):  # Wilson and Hilferty
+        return ""
+    return (
+        f"The best fit misses the data by {np.sqrt(energy / count):.3g} times the noise, so the "
+        "model, the prior or the noise is wrong, and error bars would be too narrow."
+    )
+
+
+@eqx.filter_jit
+def _energy(problem: Problem, point: Numbers) -> Numbers:
+    return (problem.misfits(point[: problem.parameters.size]) ** 2).sum() / problem.noise_level(
+        point
+    ) ** 2
+
+
+@eqx.filter_jit
+def _heights(problem: Problem, points: Numbers) -> Numbers:
+    return jax.lax.map(lambda point: problem.log_density(point) + problem.stretch(point), points)
+
+
+@eqx.filter_jit
+def _stretches(problem: Problem, points: Numbers) -> Numbers:
+    return jax.vmap(problem.stretch)(points)
+
+
+@eqx.filter_jit
+def _values(problem: Problem, points: Numbers) -> Numbers:
+    return jax.vmap(problem.values)(points.reshape(-1, problem.size)).reshape(points.shape)

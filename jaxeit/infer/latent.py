@@ -1,0 +1,156 @@
+"""A prior as a smooth map from coordinates that are, or are nearly, standard normal.
+
+Bounds and correlations vanish there, so no sampler or optimiser has to know of them.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import ndtr
+
+from jaxeit.arrays import Floats, Numbers
+from jaxeit.infer.layout import Layout
+
+#: How far an optimiser may go in a bounded coordinate: to 3e-7 of the range from the bound.
+BOUNDED_REACH = 5.0
+
+
+def is_distribution(value: Any) -> bool:
+    return hasattr(value, "log_prob") and hasattr(value, "support")
+
+
+class Latent(eqx.Module):
+    """Args:
+    prior: a NumPyro distribution, or a dict of them.
+    """
+
+    layout: Layout = eqx.field(static=True)
+    parts: list[Any]
+    #: For a part with no exact map: the centre and spread of its unconstrained values.
+    affines: list[tuple[Floats, Floats] | None]
+
+    def __init__(self, prior: Any) -> None:
+        self.parts = list(prior.values()) if isinstance(prior, Mapping) else [prior]
+        if not self.parts or not all(is_distribution(x) and not x.is_discrete for x in self.parts):
+            raise ValueError(
+                "A prior is a continuous NumPyro distribution, such as `dist.Uniform(low, high)`, "
+                "or a dict of them by name."
+            )
+        self.layout = Layout.of(prior, lambda part: part.shape())
+        self.affines = [None if _is_exact(part) else _affine(part) for part in self.parts]
+
+    @property
+    def size(self) -> int:
+        return self.layout.size
+
+    @property
+    def is_independent(self) -> bool:
+        return not any(_core(part).event_shape or _mixes(part) for part in self.parts)
+
+    def values(self, point: Numbers) -> Numbers:
+        """(size,) the parameters, flat."""
+        return jnp.concatenate([value.ravel() for value, _ in self._mapped(point)])
+
+    def log_density(self, point: Array) -> Array:
+        """Of the coordinates, up to a constant."""
+        return sum((density for _, density in self._mapped(point)), jnp.zeros(()))
+
+    def log_prior(self, point: Array) -> Array:
+        """The density of the parameters themselves, whose peak the MAP estimate seeks."""
+        pairs = zip(self.parts, self._mapped(point), strict=True)
+        return sum((part.log_prob(value).sum() for part, (value, _) in pairs), jnp.zeros(()))
+
+    def reach(self) -> Floats:
+        """(size,) the largest coordinates that still move the parameters."""
+        limits = [
+            BOUNDED_REACH if hasattr(_core(x).support, "upper_bound") else np.inf
+            for x in self.parts
+        ]
+        return np.repeat(limits, [np.prod(shape, dtype=int) for shape in self.layout.shapes])
+
+    def draw(self, normals: Floats, seed: int) -> Floats:
+        """(samples, size) parameters from the prior. Where the map is exact they come from these
+        standard normals, which may be quasi-random."""
+        parts = self.layout.split(np.asarray(eqx.filter_jit(jax.vmap(self.values))(normals)))
+        for index, (part, affine) in enumerate(zip(self.parts, self.affines, strict=True)):
+            if affine is not None:
+                key = jax.random.fold_in(jax.random.key(seed), index)
+                parts[index] = part.sample(key, (len(normals),))
+        return np.hstack([np.reshape(part, (len(normals), -1)) for part in parts])
+
+    def _mapped(self, point: Array) -> list[tuple[Array, Array]]:
+        from numpyro.distributions import biject_to
+
+        results = []
+        for part, affine, z in zip(self.parts, self.affines, self.layout.split(point), strict=True):
+            if affine is None:
+                results.append((_from_normal(part, z), -(z**2).sum() / 2))
+            else:
+                free, bijection = affine[0] + affine[1] * z, biject_to(part.support)
+                value = bijection(free)
+                stretch = bijection.log_abs_det_jacobian(free, value).sum()
+                results.append((value, part.log_prob(value).sum() + stretch))
+        return results
+
+
+def _unwrapped(part: Any) -> Any:
+    import numpyro.distributions as dist
+
+    is_wrapper = isinstance(part, dist.Independent | dist.ExpandedDistribution)
+    return _unwrapped(part.base_dist) if is_wrapper else part
+
+
+def _core(part: Any) -> Any:
+    """The distribution under all wrappers and transforms."""
+    part = _unwrapped(part)
+    return _core(part.base_dist) if hasattr(part, "transforms") else part
+
+
+def _mixes(part: Any) -> bool:
+    """Whether a transform makes one value depend on another."""
+    part = _unwrapped(part)
+    transforms = getattr(part, "transforms", [])
+    return bool(transforms) and (
+        any(x.domain.event_dim for x in transforms) or _mixes(part.base_dist)
+    )
+
+
+def _is_exact(part: Any) -> bool:
+    import numpyro.distributions as dist
+
+    return type(_core(part)) in (dist.Normal, dist.MultivariateNormal, dist.Uniform)
+
+
+def _from_normal(part: Any, z: Array) -> Array:
+    part = _unwrapped(part)
+    if hasattr(part, "transforms"):
+        value = _from_normal(part.base_dist, z)
+        for transform in part.transforms:
+            value = transform(value)
+        return value
+    if hasattr(part, "low"):
+        return part.low + (part.high - part.low) * ndtr(z)
+    if hasattr(part, "scale_tril"):
+        return part.loc + jnp.einsum("...ij,...j->...i", part.scale_tril, z)
+    return part.loc + part.scale * z
+
+
+def _affine(part: Any) -> tuple[Floats, Floats]:
+    from numpyro.distributions import biject_to
+
+    try:
+        free = np.asarray(biject_to(part.support).inv(part.sample(jax.random.key(0), (1000,))))
+    except NotImplementedError:
+        free = np.empty(0)
+    if free.shape[1:] != part.shape() or not free.size:
+        raise ValueError(
+            f"The prior {type(part).__name__} cannot be drawn from, or ties its values together. "
+            "Write a NumPyro model with it, and sample that with `DREAMZS`."
+        )
+    low, centre, high = np.quantile(free, ndtr(np.array([-1.0, 0, 1])), axis=0)
+    return centre, (high - low) / 2

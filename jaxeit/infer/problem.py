@@ -1,0 +1,125 @@
+"""A forward model, a prior, a noise model and data, as a density over latent coordinates."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxeit.arrays import Floats, Numbers, as_numbers, require_positive
+from jaxeit.infer.latent import Latent, is_distribution
+from jaxeit.infer.layout import FlatModel, Forward, flat_outputs
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Independent Gaussian errors, whose deviation is `level * pattern`.
+
+    Attributes:
+        level: a number; or a NumPyro distribution over positive numbers, to infer it.
+        pattern: a number, or one for each datum, such as `abs(data)` for relative errors. For
+            complex data it is the deviation of each part.
+    """
+
+    level: Any
+    pattern: Any = 1.0
+
+
+def deviations(noise: Any, outputs: Any) -> Floats:
+    """(n,) in the order of `flat_outputs`, from one number or from the outputs' own structure."""
+    leaves = jax.tree.leaves(outputs)
+    is_whole = hasattr(outputs, "shape")
+    given = [noise] if is_whole else jax.tree.leaves(noise)
+    if len(given) not in (1, len(leaves)):
+        raise ValueError(f"The noise has {len(given)} parts, but the outputs have {len(leaves)}.")
+    parts = []
+    for leaf, each in zip(leaves, given * (len(leaves) // len(given)), strict=True):
+        each = as_numbers(each, "noise")
+        try:
+            parts += [np.broadcast_to(each, leaf.shape).ravel()] * (1 + (leaf.dtype.kind == "c"))
+        except ValueError:
+            raise ValueError(
+                f"The noise has the shape {each.shape}, the data {leaf.shape}."
+            ) from None
+    return np.concatenate(parts)
+
+
+class Problem(eqx.Module):
+    """A point holds the parameters' coordinates, and then the noise level's if that is inferred.
+
+    Attributes:
+        stand_in: a cheap model that proposes moves, which `forward` then judges; or None.
+        weights: (n,) one over the deviations at a level of 1; 0 where a datum is missing.
+    """
+
+    forward: Forward
+    stand_in: Forward | None
+    parameters: Latent
+    level: Latent | None
+    data: Floats
+    weights: Floats
+
+    def __init__(self, forward: Forward, prior: Any, data: Any, noise: Any) -> None:
+        true_model = getattr(forward, "exact", lambda: None)()
+        self.forward, self.stand_in = (
+            (forward, None) if true_model is None else (true_model, forward)
+        )
+        self.parameters = Latent(prior)
+        outputs = FlatModel(self.forward, self.parameters.layout).shapes()
+        data = jax.tree.map(
+            lambda x: as_numbers(x, "data"), data, is_leaf=lambda x: isinstance(x, list)
+        )
+        found, wanted = (
+            jax.tree.map(lambda x: f"{x.dtype.kind}{x.shape}", y) for y in (data, outputs)
+        )
+        if jax.tree.leaves(found) != jax.tree.leaves(wanted):
+            raise ValueError(f"The data are {found}, but the model gives {wanted} (c is complex).")
+
+        noise = noise if isinstance(noise, Noise) else Noise(noise)
+        self.level = Latent(noise.level) if is_distribution(noise.level) else None
+        if self.level is not None and (self.level.size != 1 or noise.level.support(-1e-30)):
+            raise ValueError("The noise level's prior must be over one positive number.")
+        spread = deviations(noise.pattern, outputs)
+        spread = spread * (deviations(noise.level, outputs) if self.level is None else 1)
+        values = np.asarray(flat_outputs(data))
+        present = ~np.isnan(values)
+        if not present.any() or np.isinf(values).any():
+            raise ValueError("The data must be finite, or NaN where missing, and not all missing.")
+        require_positive(deviation_of_the_noise=np.where(present, spread, 1))
+        self.data = np.where(present, values, 0)
+        self.weights = present / np.where(present, spread, 1)
+
+    @property
+    def size(self) -> int:
+        return self.parameters.size + (self.level is not None)
+
+    def misfits(self, coordinates: Numbers, forward: Forward | None = None) -> Numbers:
+        """(n,) weighted, for the parameters' coordinates alone."""
+        model = FlatModel(self.forward if forward is None else forward, self.parameters.layout)
+        difference = model(self.parameters.values(coordinates)) - self.data
+        return jnp.where(self.weights > 0, difference, 0) * self.weights
+
+    def noise_level(self, point: Array) -> Array:
+        return jnp.ones(()) if self.level is None else self.level.values(point[-1:])[0]
+
+    def values(self, point: Array) -> Array:
+        """(size,) the parameters, and any noise level."""
+        values = self.parameters.values(point[: self.parameters.size])
+        return values if self.level is None else jnp.append(values, self.noise_level(point))
+
+    def log_density(self, point: Array, forward: Forward | None = None) -> Array:
+        """Of the posterior over points, up to a constant; minus infinity where the model is NaN."""
+        coordinates, level = point[: self.parameters.size], self.noise_level(point)
+        total = self.parameters.log_density(coordinates)
+        total -= (self.misfits(coordinates, forward) ** 2).sum() / (2 * level**2)
+        if self.level is not None:
+            total += self.level.log_density(point[-1:]) - (self.weights > 0).sum() * jnp.log(level)
+        return jnp.where(jnp.isnan(total), -jnp.inf, total)
+
+    def stretch(self, point: Array) -> Array:
+        """What turns `log_density` into the density over the parameters' own values."""
+        coordinates = point[: self.parameters.size]
+        return self.parameters.log_prior(coordinates) - self.parameters.log_density(coordinates)

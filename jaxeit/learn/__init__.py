@@ -1,0 +1,1 @@
+"""Networks in Flax NNX, the one trainer for them, and surrogates of forward models."""

@@ -1,0 +1,207 @@
+"""Train any Flax NNX network."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jax import Array, lax
+
+from jaxeit import storage
+from jaxeit.arrays import Floats, require_counts, require_positive
+from jaxeit.files import PathLike
+from jaxeit.progress import progress
+
+Network = TypeVar("Network", bound=nnx.Module)
+#: The mean loss of a network on a batch. The key is for noise and augmentation.
+Loss = Callable[[Any, Any, Array], Array]
+
+CHECKPOINT = "training checkpoint", 1
+CHECKPOINT_SECONDS = 20
+RISING = 0.05  # the share of the steps over which the learning rate rises
+
+
+class History(NamedTuple):
+    """(rounds,) at the end of each round: the steps so far, and the two losses."""
+
+    steps: Floats
+    training: Floats
+    validation: Floats
+
+
+class _Run(NamedTuple):
+    """The trained weights, the rest of the network's state, and the optimiser's."""
+
+    weights: Any
+    others: Any
+    optimiser: Any
+
+
+def train(
+    network: Network,
+    loss: Loss,
+    data: Any,
+    validation: Any,
+    *,
+    steps: int | None = None,
+    minutes: float | None = None,
+    batch: int = 128,
+    learning_rate: float = 3e-3,
+    weight_decay: float = 0.0,
+    steps_per_round: int = 100,
+    seed: int = 0,
+    checkpoint: PathLike | None = None,
+) -> tuple[Network, History]:
+    """A copy of the network at its lowest validation loss, by AdamW on a cosine schedule.
+
+    Args:
+        loss: `loss(network, batch, key)`. The network is in training or in evaluation mode.
+        data: a pytree of arrays with a leading axis of samples; or a function from a round's
+            number to such a pytree, for fresh data in bounded memory.
+        validation: such a pytree, judged after each round, always with the same key.
+        steps, minutes: one or both. The schedule is cut to fit the time, by the pace of the second
+            round, and a round that ends over the time is the last.
+        checkpoint: a file that the run is saved to, and resumed from with the same result.
+    """
+    if steps is None and minutes is None:
+        raise ValueError("Give the `steps` to train for, or the `minutes`, or both.")
+    require_counts(
+        steps=1 if steps is None else steps, batch=batch, steps_per_round=steps_per_round
+    )
+    require_positive(minutes=1 if minutes is None else minutes, learning_rate=learning_rate)
+    settings = [steps, minutes, batch, learning_rate, weight_decay, steps_per_round, seed]
+    held = None if callable(data) else jax.device_put(data)
+    validation, optimiser = (
+        jax.device_put(validation),
+        optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(1.0, weight_decay=weight_decay)),
+    )
+    graphs: dict[str, Any] = {}
+    for mode in "eval", "train":
+        getattr(network := nnx.clone(network), mode)()
+        graphs[mode], weights, others = _split(network)
+    others, restore_keys = _with_plain_keys(others)
+    run, key = _Run(weights, others, optimiser.init(weights)), jax.random.key(seed)
+
+    def batch_loss(
+        weights: Any, others: Any, mode: str, part: Any, key: Array
+    ) -> tuple[Array, Any]:
+        merged = nnx.merge(graphs[mode], weights, restore_keys(others), copy=True)
+        return loss(merged, part, key), _with_plain_keys(_split(merged)[2])[0]
+
+    @jax.jit
+    def one_round(run: _Run, samples: Any, first: int, last: int, total: int) -> tuple[_Run, Array]:
+        def step(count: Array, carry: tuple[_Run, Array]) -> tuple[_Run, Array]:
+            (weights, others, state), summed = carry
+            choice, noise = jax.random.split(jax.random.fold_in(key, count))
+            rows = jax.random.randint(choice, (batch,), 0, _count(samples))
+            part = samples if batch >= _count(samples) else jax.tree.map(lambda x: x[rows], samples)
+            (value, others), slopes = jax.value_and_grad(batch_loss, has_aux=True)(
+                weights, others, "train", part, noise
+            )
+            updates, state = optimiser.update(slopes, state, weights)
+            rate = learning_rate * _schedule((count + 0.5) / total)
+            weights = jax.tree.map(lambda x, dx: x + rate.astype(x.dtype) * dx, weights, updates)
+            return _Run(weights, others, state), summed + value
+
+        run, summed = lax.fori_loop(first, last, step, (run, jnp.zeros(())))
+        return run, summed / (last - first)
+
+    judge = jax.jit(lambda run, part: batch_loss(run.weights, run.others, "eval", part, key)[0])
+
+    def validated(run: _Run) -> float:
+        count, size = _count(validation), max(batch, 256)
+        parts = [
+            jax.tree.map(lambda x, at=at: x[at : at + size], validation)
+            for at in range(0, count, size)
+        ]
+        return sum(float(judge(run, part)) * _count(part) for part in parts) / count
+
+    # Until the pace is known, a run that has only a time takes the schedule of a long one.
+    details: dict[str, Any] = {"settings": settings, "total": steps or 100 * steps_per_round}
+    details |= {"first": validated(run), "seconds": 0.0, "rounds": []}
+    best = run
+    if checkpoint is not None and Path(checkpoint).exists():
+        stored, arrays = storage.fetch(checkpoint, *CHECKPOINT)
+        if stored["settings"] != settings or not np.isclose(
+            stored["first"], details["first"], 1e-5, 0
+        ):
+            raise ValueError(
+                f"{checkpoint} is from a run with another network, data or settings. Delete it, or "
+                "choose another name."
+            )
+        details, (run, best) = stored, storage.with_leaves((run, best), arrays)
+
+    rounds, budget, saved = details["rounds"], 60 * (minutes or np.inf), time.monotonic()
+
+    def steps_done() -> int:
+        return rounds[-1][0] if rounds else 0
+
+    def is_finished() -> bool:
+        return steps_done() >= details["total"] or (bool(rounds) and details["seconds"] >= budget)
+
+    def share_done() -> float:
+        return (
+            1
+            if is_finished()
+            else max(steps_done() / details["total"], details["seconds"] / budget)
+        )
+
+    for percent in progress(range(1, 101), "Training"):
+        while share_done() < percent / 100:
+            began, first = time.monotonic(), steps_done()
+            last = min(first + steps_per_round, details["total"])
+            run, training = one_round(
+                run, data(len(rounds)) if held is None else held, first, last, details["total"]
+            )
+            if not np.isfinite(value := validated(run)):
+                raise ValueError(
+                    f"The loss is {value} by step {last}. Check the data, or lower `learning_rate`."
+                )
+            if all(value < earlier for *_, earlier in rounds):
+                best = run
+            rounds.append((last, float(training), value))
+            details["seconds"] += (taken := time.monotonic() - began)
+            if len(rounds) == 2 and minutes is not None:  # the first round also compiled
+                fitting = (
+                    last + int(0.95 * max(budget - details["seconds"], 0) / taken) * steps_per_round
+                )
+                details["total"] = min(steps or fitting, fitting)
+            is_due = (
+                is_finished() or len(rounds) == 2 or time.monotonic() > saved + CHECKPOINT_SECONDS
+            )
+            if checkpoint is not None and is_due:
+                storage.store(checkpoint, *CHECKPOINT, details, storage.named_leaves((run, best)))
+                saved = time.monotonic()
+    trained = nnx.merge(graphs["eval"], *jax.device_put((best.weights, restore_keys(best.others))))
+    return trained, History(*np.array(rounds).T)
+
+
+def _split(network: nnx.Module) -> Any:
+    """Its graph, its trained weights, and the rest of its state."""
+    return nnx.split(network, nnx.Param, ...)
+
+
+def _schedule(share: Array) -> Array:
+    return jnp.minimum(share / RISING, 1) * (1 + jnp.cos(np.pi * share)) / 2
+
+
+def _count(samples: Any) -> int:
+    counts = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(samples)}
+    if len(counts) != 1 or counts & {(), (0,)}:
+        raise ValueError("Every array of the data needs the same leading axis of samples.")
+    return counts.pop()[0]
+
+
+def _with_plain_keys(state: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """Random keys, such as dropout's, as integers that a file can hold; and the way back."""
+    is_key = jax.tree.map(lambda x: jnp.issubdtype(x.dtype, jax.dtypes.prng_key), state)
+
+    def converter(convert: Callable[[Array], Array]) -> Callable[[Any], Any]:
+        return lambda tree: jax.tree.map(lambda x, k: convert(x) if k else x, tree, is_key)
+
+    return converter(jax.random.key_data)(state), converter(jax.random.wrap_key_data)
