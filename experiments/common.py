@@ -24,13 +24,24 @@ def arguments(description: str | None, subject: str = "eit") -> argparse.Namespa
     return result.parse_args()
 
 
-def rounded(row: dict[str, Any]) -> dict[str, Any]:
-    """With floats to four digits."""
-    return {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in row.items()}
+def rounded(value: Any) -> Any:
+    """As JSON holds it, with floats to four digits."""
+    if isinstance(value, dict):
+        return {key: rounded(each) for key, each in value.items()}
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return list(map(rounded, value))
+    return float(f"{value:.4g}") if isinstance(value, float) else value
 
 
-def save(folder: Path, name: str, results: dict[str, Any]) -> None:
-    """Write NAME.json, with a line for each row of each table, and print it."""
+def save(
+    folder: Path, name: str, results: dict[str, Any], figures: dict[str, Any] | None = None
+) -> None:
+    """Write NAME.json, with a line for each row of each table, and print it; and each figure."""
+    results = rounded(results)
+    for title, figure in (figures or {}).items():
+        with writing(folder / f"{title}.png") as (draft,):
+            figure.savefig(draft, dpi=100)
 
     def block(table: Any) -> str:
         if isinstance(table, dict):

@@ -14,7 +14,6 @@ from matplotlib.figure import Figure
 import jaxeit as je
 from experiments import common
 from jaxeit.arrays import Floats
-from jaxeit.files import writing
 from jaxeit.progress import progress
 
 Row = dict[str, Any]
@@ -164,9 +163,9 @@ def main() -> None:
         name: against_reference(name, options.data) for name in progress(NETWORKS, "References")
     }
     results: dict[str, Any] = {
-        "reference": [common.rounded(row) for row, *_ in runs.values()],
-        "carotid_3d": common.rounded(carotid_against_3d(options.data)),
-        "single_pulse": common.rounded(single_pulse()),
+        "reference": [row for row, *_ in runs.values()],
+        "carotid_3d": carotid_against_3d(options.data),
+        "single_pulse": single_pulse(),
     }
     if not options.quick:
         aorta = je.builtin_network("aorta")
@@ -175,12 +174,10 @@ def main() -> None:
             "aorta": order_of_convergence(aorta),
             "tapered_aorta": order_of_convergence(aorta.replace(proximal_radius=0.016)),
         }
-        results["order"] = common.rounded(orders)
-        results["gradient"] = common.rounded(gradient_errors(je.builtin_network("arteries55")))
-        results["grid"] = [common.rounded(row) for row in grid_errors(options.data)]
-    with writing(options.out / "pulse_waves.png") as (draft,):
-        picture(runs).savefig(draft, dpi=100)
-    common.save(options.out, "pulse_waves", results)
+        results["order"] = orders
+        results["gradient"] = gradient_errors(je.builtin_network("arteries55"))
+        results["grid"] = list(grid_errors(options.data))
+    common.save(options.out, "pulse_waves", results, {"pulse_waves": picture(runs)})
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def run_cases(
         line = [sys.executable, "-m", module, "--data", options.data, "--case", measure, name]
         for each in json.loads(subprocess.check_output(line, env=environment)):
             print(_line(each, each.get("mesh", name)), flush=True)
-            rows.append(common.rounded(each))
+            rows.append(each)
     if not options.only:
         result = {"python": platform.python_version(), "jax": jax.__version__, "rows": rows}
         common.save(options.out, f"{subject}_speed_jax{jax.__version__}", result)

@@ -35,12 +35,14 @@ class System:
         self.size = nodes + model.protocol.electrodes - 1
         hats, volumes = barycentric_gradients(mesh.corners)
         local = np.einsum("ixe,jxe,e->eij", hats, hats, abs(volumes))
-        facets = np.concatenate(model.electrodes)
+        patches = [np.broadcast_to(each, (len(each), mesh.dimension)) for each in model.electrodes]
+        facets = np.concatenate(patches)  # a point electrode's corners coincide
         owner = np.repeat(np.arange(len(model.electrodes)), [len(f) for f in model.electrodes])
         contact = np.full((corners, corners), -1 / mesh.dimension)
         contact[:-1, :-1] = (1 + np.eye(mesh.dimension)) / (mesh.dimension * corners)
         contact[-1, -1] = 1
-        conductance = facet_sizes(mesh.nodes[facets]) / model.contact_impedance[owner]
+        sizes = np.where(facets[:, 0] == facets[:, 1], 1, facet_sizes(mesh.nodes[facets]))
+        conductance = sizes / model.contact_impedance[owner]
         local = np.r_[local, conductance[:, None, None] * contact]
 
         self.rank = np.arange(self.size) if order is None else np.argsort(order)

@@ -11,6 +11,7 @@ from jaxeit import storage
 from jaxeit.arrays import Floats
 from jaxeit.batches import simulate
 from jaxeit.files import PathLike
+from jaxeit.infer.diagnostics import r_hat_and_ess
 from jaxeit.infer.layout import MAX_VALUES, FlatModel, Forward, Layout
 
 FORMAT = "posterior", 1
@@ -182,16 +183,4 @@ class Posterior:
 
     @cached_property
     def _diagnostics(self) -> tuple[Floats, Floats]:
-        """Of the values' ranks, which heavy tails cannot upset. A chain that never moved fails."""
-        from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
-        from scipy.special import ndtri
-        from scipy.stats import rankdata
-
-        ranks = rankdata(self.table.reshape(-1, self.table.shape[-1]), axis=0)
-        scores = ndtri((ranks - 0.375) / (len(ranks) + 0.25)).reshape(self.table.shape)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            r_hat = np.maximum(split_gelman_rubin(scores), split_gelman_rubin(abs(scores)))
-            ess = effective_sample_size(scores)
-        # Draws that alternate about the mean can make the estimate negative, or huge.
-        ess = np.where(ess < 0, np.inf, ess).clip(max=len(ranks) * np.log10(len(ranks)))
-        return np.nan_to_num(r_hat, nan=np.inf, posinf=np.inf), np.nan_to_num(ess)
+        return r_hat_and_ess(self.table)
