@@ -157,7 +157,7 @@ def coverage(surrogate: je.Surrogate, effort: Effort) -> Row:
     def run(seed: int) -> Floats:
         data = head.measure(LOW, 1000 + seed, truths[seed])
         result = je.posterior(
-            surrogate, head.prior, data, LOW, draws=effort.draws, thin=30, seed=seed, **PAPER
+            surrogate, head.prior, data, LOW, draws=effort.draws, seed=seed, **PAPER
         )
         low, high = result.interval(0.9)
         return np.append((low < truths[seed]) & (truths[seed] < high), result.converged)

@@ -42,6 +42,12 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arguments: (nested if inside_transformation() else outermost)(*arguments)
 
 
+def compiled_for_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`equinox.filter_jit` with the same options, for a function that only the host calls."""
+    jit: Any = eqx.filter_jit  # its stubs leave out the options
+    return jit(function, compiler_options=WIDE_VECTORS | PLAIN_SUMS)
+
+
 def inside_transformation() -> bool:
     """The arguments cannot tell, since a function may close over traced values."""
     current = get_opaque_trace_state()

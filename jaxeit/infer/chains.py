@@ -3,10 +3,10 @@
 import dataclasses
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,25 +18,26 @@ from jaxeit.files import PathLike
 from jaxeit.infer import dream, laplace
 from jaxeit.infer.laplace import Gaussian
 from jaxeit.infer.problem import Problem
+from jaxeit.infer.samplers import Sampler
+from jaxeit.model import compiled_for_arrays
 from jaxeit.progress import progress
 
 CHECKPOINT = "sampler checkpoint", 1
 CHECKPOINT_SECONDS = 20
 SEGMENT = 10  # draws in one compiled call
 MOST_CLIMBS = 8
-CANDIDATES = 8  # prior draws tried for each start that is needed
+MOST_TRIES = 200  # prior draws for each start, where the model may be NaN
 
 
 @dataclass(frozen=True)
 class Plan:
     """All that fixes the chains, apart from the problem and how long they run. See `posterior`."""
 
-    method: str
+    sampler: Sampler
     chains: int
     warmup: int
     thin: int
     start: str
-    moves: dream.Moves
     seed: int
 
 
@@ -44,12 +45,12 @@ class Walk(NamedTuple):
     """The chains between two draws.
 
     Attributes:
-        sampler: a `dream.Population`, or NumPyro's state for NUTS.
+        state: the sampler's.
         log_density: (chains,) under the true model.
     """
 
     frame: Gaussian
-    sampler: Any
+    state: Any
     log_density: Array
     key: Array
     drawn: Array
@@ -67,12 +68,13 @@ class Draws(NamedTuple):
 def run(problem: Problem, plan: Plan, draws: int, checkpoint: PathLike | None) -> Draws:
     """The draws after the warm-up. They are the same however often the run is resumed."""
     identity = {"plan": dataclasses.asdict(plan), "has_stand_in": problem.stand_in is not None}
+    identity["sampler"] = type(plan.sampler).__name__
     resumes = checkpoint is not None and Path(checkpoint).exists()
     frame, positions, archive = _blank_starts(problem, plan) if resumes else _starts(problem, plan)
     walk, parts = _begin(problem, plan, frame, positions, archive), list[Draws]()
     if checkpoint is not None:
-        probes = np.random.default_rng(0).normal(0, 0.5, (CANDIDATES * plan.chains, problem.size))
-        signature = np.asarray(_densities(problem, probes))
+        probes = np.random.default_rng(0).normal(0, 0.5, (8, problem.size))
+        signature = problem.scores(probes).log_density
     if checkpoint is not None and resumes:
         details, arrays = storage.fetch(checkpoint, *CHECKPOINT)
         if details != identity or not np.allclose(arrays["signature"], signature, rtol=1e-7):
@@ -103,20 +105,15 @@ def run(problem: Problem, plan: Plan, draws: int, checkpoint: PathLike | None) -
 
 def prior_points(problem: Problem, count: int, random: np.random.Generator) -> Floats:
     """(count, size) draws from the prior at which the model is finite."""
-    found = np.empty((0, problem.size))
-    for _ in range(50):
-        points = random.normal(size=(CANDIDATES * count, problem.size))
-        found = np.r_[found, points[np.isfinite(_densities(problem, points))]]
-        if len(found) >= count:
-            return found[:count]
+    found = []
+    for _ in range(MOST_TRIES * count):
+        points = random.normal(size=(1, problem.size))
+        found += list(points[np.isfinite(problem.scores(points).log_density)])
+        if len(found) == count:
+            return np.array(found)
     # Compiled code answers bad input with NaN. Called alone, a model may name the cause.
     problem.misfits(points[0, : problem.parameters.size])
     raise ValueError("The model is NaN for nearly all the parameters that the prior allows.")
-
-
-@eqx.filter_jit
-def _densities(problem: Problem, points: Numbers) -> Numbers:
-    return lax.map(problem.log_density, points)
 
 
 def _archive_rows(problem: Problem) -> int:
@@ -141,12 +138,8 @@ def _starts(problem: Problem, plan: Plan) -> tuple[Gaussian, Floats, Floats]:
         points = np.array([each.colour(normals) for each in found])
         return points[np.arange(count) % len(found), np.arange(count)]
 
-    points = near_peaks(CANDIDATES * plan.chains)
-    is_finite = np.isfinite(_densities(problem, points)).reshape(CANDIDATES, -1)
-    picked = points.reshape(CANDIDATES, plan.chains, -1)[
-        is_finite.argmax(axis=0), np.arange(plan.chains)
-    ]
-    positions = np.where(is_finite.any(axis=0)[:, None], picked, found[0].centre)
+    positions = near_peaks(plan.chains)
+    positions[~np.isfinite(problem.scores(positions).log_density)] = found[0].centre
     archive = np.r_[archive[: rows // 2], near_peaks(2 * rows)]
     return found[0], np.asarray(found[0].whiten(positions)), np.asarray(found[0].whiten(archive))
 
@@ -160,82 +153,50 @@ def _blank_starts(problem: Problem, plan: Plan) -> tuple[Gaussian, Floats, Float
     return frame, np.zeros((plan.chains, problem.size)), np.zeros((3, problem.size))
 
 
-def _nuts(
-    plan: Plan, log_density: dream.LogDensity, positions: Array, key: Array
-) -> tuple[Any, Any]:
-    """NumPyro's first state and its step, which works only after that was made."""
-    from numpyro.infer.hmc import hmc
-
-    begin, step = hmc(lambda point: -log_density(point), algo="NUTS")
-    keys = jax.random.split(key, plan.chains)
-    return jax.vmap(lambda x, k: begin(x, plan.warmup, step_size=0.5, rng_key=k))(
-        positions, keys
-    ), jax.vmap(step)
+def _guide(problem: Problem, frame: Gaussian) -> dream.LogDensity:
+    """The density that the sampler sees."""
+    return lambda point: problem.log_density(frame.colour(point), problem.stand_in)
 
 
-@eqx.filter_jit
+@compiled_for_arrays
 def _begin(
     problem: Problem, plan: Plan, frame: Gaussian, positions: Numbers, archive: Numbers
 ) -> Walk:
-    def guide(point: Array) -> Array:
-        return problem.log_density(frame.colour(point), problem.stand_in)
-
     key, other = jax.random.split(jax.random.PRNGKey(plan.seed))
-    if plan.method == "nuts":
-        sampler = _nuts(plan, guide, positions, other)[0]
-        densities = -sampler.potential_energy
-    else:
-        capacity = dream.usual_capacity(problem.size, plan.chains)
-        sampler = dream.populate(plan.moves, guide, positions, archive, capacity)
-        densities = sampler.log_density
+    state = plan.sampler.begin(_guide(problem, frame), positions, archive, other)
+    densities = plan.sampler.place(state)[1]
     if problem.stand_in is not None:
         densities = jax.vmap(problem.log_density)(frame.colour(positions))
-    return Walk(frame, sampler, densities, key, jnp.array(0, int))
+    return Walk(frame, state, densities, key, jnp.array(0, int))
 
 
-@eqx.filter_jit
+@compiled_for_arrays
 def _advance(problem: Problem, plan: Plan, walk: Walk) -> tuple[Walk, Draws]:
-    is_nuts, frame = plan.method == "nuts", walk.frame
-    moved = ("z", "potential_energy", "z_grad") if is_nuts else ("positions", "log_density")
-
-    def guide(point: Array) -> Array:
-        return problem.log_density(frame.colour(point), problem.stand_in)
-
-    def guide_density(sampler: Any) -> Array:
-        return -sampler.potential_energy if is_nuts else sampler.log_density
+    sampler, frame = plan.sampler, walk.frame
 
     def draw(walk: Walk, _: None) -> tuple[Walk, Draws]:
         key, verdict, steps = jax.random.split(walk.key, 3)
         is_warming = walk.drawn < plan.warmup
 
-        def step(sampler: Any, key: Array) -> tuple[Any, Any]:
-            if is_nuts:
-                sampler = _nuts(plan, guide, sampler.z, key)[1](sampler)
-                return sampler, (sampler.accept_prob, sampler.diverging)
-            sampler = dream.move(plan.moves, guide, sampler, key, is_warming)
-            return sampler, (1.0 * sampler.accepted, jnp.zeros(plan.chains, bool))
+        def step(state: Any, key: Array) -> tuple[Any, Any]:
+            state, *reports = sampler.step(_guide(problem, frame), state, key, is_warming)
+            return state, reports
 
         keys = jax.random.split(steps, plan.thin)
-        sampler, (accepted, diverged) = lax.scan(step, walk.sampler, keys)
-        density, acceptance = guide_density(sampler), accepted.mean(axis=0)
+        state, (accepted, diverged) = lax.scan(step, walk.state, keys)
+        (positions, density), acceptance = sampler.place(state), accepted.mean(axis=0)
         if problem.stand_in is not None:
             # Delayed acceptance: the steps are reversible for the stand-in, so together they are
             # one proposal, and the true model corrects it.
-            exact = jax.vmap(problem.log_density)(frame.colour(getattr(sampler, moved[0])))
-            ratio = exact - density - (walk.log_density - guide_density(walk.sampler))
+            exact = jax.vmap(problem.log_density)(frame.colour(positions))
+            ratio = exact - density - (walk.log_density - sampler.place(walk.state)[1])
             stays = jnp.log(jax.random.uniform(verdict, (plan.chains,))) < ratio
-            choose = jax.vmap(jnp.where)
-            kept = {x: choose(stays, getattr(sampler, x), getattr(walk.sampler, x)) for x in moved}
-            sampler, density = sampler._replace(**kept), choose(stays, exact, walk.log_density)
+            choose: Any = partial(jax.vmap(jnp.where), stays)
+            kept = {x: choose(getattr(state, x), getattr(walk.state, x)) for x in sampler.MOVED}
+            state, density = state._replace(**kept), choose(exact, walk.log_density)
             acceptance = 1.0 * stays
-        if not is_nuts:
-            sampler = dream.remember(sampler, True, is_warming)
-        points: Any = (
-            frame.colour(getattr(sampler, moved[0])),
-            density,
-            acceptance,
-            diverged.any(axis=0),
-        )
-        return Walk(frame, sampler, density, key, walk.drawn + 1), Draws(*points)
+        state = sampler.after_draw(state, is_warming)
+        drawn: Any = frame.colour(sampler.place(state)[0]), density, acceptance, diverged.any(0)
+        return Walk(frame, state, density, key, walk.drawn + 1), Draws(*drawn)
 
     return lax.scan(draw, walk, length=SEGMENT)

@@ -111,7 +111,7 @@ def move(
     """One generation. It leaves the archive alone, and adapts the crossover only when warming."""
     (chains, size), tries, dtype = before.positions.shape, moves.tries, before.positions.dtype
     # One call for all the random numbers is several times faster than one for each purpose.
-    width = 2 + 2 * moves.pairs + 2 * size
+    width = 2 + 2 * moves.pairs + size
     random = jax.random.uniform(key, (chains, 7 + (2 * tries - 1) * width), dtype)
     shared, own = random[:, :7].T, random[:, 7:].reshape(chains, -1, width)
 
@@ -182,7 +182,8 @@ def _propose(
 ) -> Array:
     """One try of one chain. Its distribution is symmetric, in space or along the snooker's line."""
     firsts, seconds = random[2 : 2 + 2 * moves.pairs].reshape(2, -1)
-    inclusion, jitter = random[2 + 2 * moves.pairs :].reshape(2, -1)
+    inclusion = random[2 + 2 * moves.pairs :]
+    jitter = inclusion * 1024 % 1  # its later digits
     first = (firsts * choice.window).astype(int)
     second = (first + 1 + (seconds * (choice.window - 1)).astype(int)) % choice.window
     differences = _row(population, first) - _row(population, second)

@@ -3,14 +3,12 @@
 import warnings
 from typing import Any, Literal
 
-import equinox as eqx
-import jax
 import numpy as np
 
-from jaxeit.arrays import Floats, Numbers, require_counts
+from jaxeit.arrays import Floats, require_counts
 from jaxeit.files import PathLike
 from jaxeit.infer import chains as markov
-from jaxeit.infer import laplace
+from jaxeit.infer import laplace, samplers
 from jaxeit.infer.dream import Moves
 from jaxeit.infer.layout import MAX_VALUES, Forward
 from jaxeit.infer.optimisers import differential_evolution
@@ -27,7 +25,7 @@ def posterior(
     data: Any,
     noise: Any,
     *,
-    method: Literal["dream", "nuts", "laplace"] | None = None,
+    method: Literal["dream", "hmc", "nuts", "laplace"] | None = None,
     chains: int = 8,
     draws: int = 500,
     warmup: int = 250,
@@ -47,11 +45,12 @@ def posterior(
         noise: the errors' deviation, as a number or one for each datum; a NumPyro distribution, to
             infer it; or a `Noise`.
         method: `"dream"` is DREAM(ZS), for few unknowns or several modes. `"nuts"` follows the
-            gradient, for up to hundreds. `"laplace"` is a Gaussian at the peak, for thousands. By
-            default, the first up to 10 unknowns and the second up to 500.
+            gradient, for up to hundreds. `"hmc"` is faster where the posterior is nearly Gaussian.
+            `"laplace"` is that Gaussian alone, for thousands. By default, DREAM(ZS) up to 10
+            unknowns, NUTS up to 500, and then Laplace.
         draws, warmup: for each chain. The Laplace approximation gives `chains * draws` in one.
-        thin: steps for each draw; by default 1 for NUTS, and for DREAM(ZS) twice the unknowns
-            and at least 10.
+        thin: steps for each draw. By default 1; for DREAM(ZS), twice the unknowns and at least
+            10; and four times as many on a surrogate.
         start: `"peaks"` climbs from draws of the prior, and preconditions by the Gauss-Newton
             Hessian. `"prior"` starts the chains at such draws, and needs no derivatives.
         moves: for DREAM(ZS).
@@ -64,9 +63,11 @@ def posterior(
         method = (
             "dream" if size <= MOST_FOR_DREAM else "nuts" if size <= MOST_FOR_NUTS else "laplace"
         )
-    _require_choice("method", method, "dream", "nuts", "laplace")
+    _require_choice("method", method, "dream", "hmc", "nuts", "laplace")
     _require_choice("start", start, "peaks", "prior")
-    thin = (max(10, 2 * problem.size) if method == "dream" else 1) if thin is None else thin
+    if thin is None:
+        thin = max(10, 2 * problem.size) if method == "dream" else 1
+        thin *= 1 if problem.stand_in is None else 4  # steps on a surrogate cost little
     require_counts(chains=chains, thin=thin, warmup=warmup, draws=draws)
     if draws < 4:
         raise ValueError(f"Diagnostics need at least 4 draws, not {draws}.")
@@ -79,19 +80,24 @@ def posterior(
         points = np.asarray(found[0].colour(np.r_[normals, -normals]))[None, : chains * draws]
         best, trouble = np.asarray(found[0].centre), _laplace_trouble(found)
     else:
-        plan = markov.Plan(
-            method, int(chains), int(warmup), int(thin), start, moves or Moves(), int(seed)
-        )
+        choices = {
+            "dream": samplers.Dream(moves or Moves()),
+            "hmc": samplers.SplitHMC(),
+            "nuts": samplers.NUTS(int(warmup), fits_mass=start == "prior"),
+        }
+        plan = markov.Plan(choices[method], int(chains), int(warmup), int(thin), start, int(seed))
         points, densities, *others = (
             x.swapaxes(0, 1) for x in markov.run(problem, plan, draws, checkpoint)
         )
         statistics = dict(zip(("acceptance", "diverging"), others, strict=True))
-        heights = densities.ravel() + _stretches(problem, points.reshape(-1, problem.size))
-        best = points.reshape(-1, problem.size)[np.argmax(heights)]
+    table, stretch = problem.describe(points)
+    if method != "laplace":
+        best = points.reshape(-1, problem.size)[np.argmax(densities + stretch)]
     if start == "peaks" or method == "laplace":
         best = _highest(problem, best[None])[0]
-    table, best_values = (np.asarray(_values(problem, x)) for x in (points, best))
-    result = Posterior(method, problem.parameters.layout, table, best_values, statistics, trouble)
+    result = Posterior(
+        method, problem.parameters.layout, table, problem.describe(best)[0], statistics, trouble
+    )
     result = result if method == "laplace" else result.judged()
     for message in filter(None, (result.warning, _misfit_warning(problem, best))):
         warnings.warn(message, stacklevel=2)
@@ -130,7 +136,7 @@ def map_estimate(
     unfinished = "" if converged else "The search for the MAP estimate did not converge."
     for message in filter(None, (unfinished, _misfit_warning(problem, best))):
         warnings.warn(message, stacklevel=2)
-    return problem.parameters.layout.unflatten(np.asarray(_values(problem, best)))
+    return problem.parameters.layout.unflatten(problem.describe(best)[0])
 
 
 def _require_choice(name: str, value: Any, *choices: str) -> None:
@@ -157,7 +163,8 @@ def _highest(problem: Problem, starts: Floats) -> tuple[Floats, bool]:
     """The best of the starts and of the peaks of the parameters' density that they lead to."""
     found = [laplace.peak(problem, start, np.array(True)) for start in starts]
     points = np.array([*(each.centre for each in found), *starts])
-    best = int(np.argmax(np.nan_to_num(_heights(problem, points), nan=-np.inf)))
+    heights = problem.scores(points).log_density + problem.describe(points)[1]
+    best = int(np.argmax(np.nan_to_num(heights, nan=-np.inf)))
     return points[best], bool(found[best % len(found)].converged)
 
 
@@ -175,7 +182,7 @@ def _laplace_trouble(found: list[laplace.Gaussian]) -> str:
 
 def _misfit_warning(problem: Problem, point: Floats) -> str:
     """Error bars mean nothing if the model cannot explain the data."""
-    count, energy = np.count_nonzero(problem.weights), float(_energy(problem, point))
+    count, energy = np.count_nonzero(problem.weights), problem.scores(point[None]).energy[0]
     if (energy / count) ** (1 / 3) <= 1 + POOR_FIT * np.sqrt(
         2 / (9 * count)
     ):  # Wilson and Hilferty
@@ -184,25 +191,3 @@ def _misfit_warning(problem: Problem, point: Floats) -> str:
         f"The best fit misses the data by {np.sqrt(energy / count):.3g} times the noise, so the "
         "model, the prior or the noise is wrong, and error bars would be too narrow."
     )
-
-
-@eqx.filter_jit
-def _energy(problem: Problem, point: Numbers) -> Numbers:
-    return (problem.misfits(point[: problem.parameters.size]) ** 2).sum() / problem.noise_level(
-        point
-    ) ** 2
-
-
-@eqx.filter_jit
-def _heights(problem: Problem, points: Numbers) -> Numbers:
-    return jax.lax.map(lambda point: problem.log_density(point) + problem.stretch(point), points)
-
-
-@eqx.filter_jit
-def _stretches(problem: Problem, points: Numbers) -> Numbers:
-    return jax.vmap(problem.stretch)(points)
-
-
-@eqx.filter_jit
-def _values(problem: Problem, points: Numbers) -> Numbers:
-    return jax.vmap(problem.values)(points.reshape(-1, problem.size)).reshape(points.shape)

@@ -6,7 +6,6 @@ there are data. No matrix has the unknowns along both sides, unless they are the
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +15,7 @@ from jaxeit.arrays import Floats, Numbers
 from jaxeit.infer.layout import value_and_jacobian
 from jaxeit.infer.optimisers import levenberg_marquardt, slope_and_curvature
 from jaxeit.infer.problem import Problem
+from jaxeit.model import compiled_for_arrays
 
 NOISE_ROUNDS = 5
 NOISE_GRID = np.linspace(-6, 6, 6001)  # of the level's coordinate
@@ -58,7 +58,7 @@ class Gaussian(NamedTuple):
         return scaled + (scaled @ self.directions.T * (1 / (1 + self.shrink) - 1)) @ self.directions
 
 
-@eqx.filter_jit
+@compiled_for_arrays
 def peak(problem: Problem, start: Numbers, of_values: Numbers) -> Gaussian:
     """From a start, climb the density of the coordinates, or else that `of_values`.
 

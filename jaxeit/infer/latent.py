@@ -76,7 +76,7 @@ class Latent(eqx.Module):
     def draw(self, normals: Floats, seed: int) -> Floats:
         """(samples, size) parameters from the prior. Where the map is exact they come from these
         standard normals, which may be quasi-random."""
-        parts = self.layout.split(np.asarray(eqx.filter_jit(jax.vmap(self.values))(normals)))
+        parts = self.layout.split(np.asarray(_values(self, normals)))
         for index, (part, affine) in enumerate(zip(self.parts, self.affines, strict=True)):
             if affine is not None:
                 key = jax.random.fold_in(jax.random.key(seed), index)
@@ -96,6 +96,11 @@ class Latent(eqx.Module):
                 stretch = bijection.log_abs_det_jacobian(free, value).sum()
                 results.append((value, part.log_prob(value).sum() + stretch))
         return results
+
+
+@eqx.filter_jit
+def _values(latent: Latent, points: Numbers) -> Array:
+    return jax.vmap(lambda point: latent.values(point))(points)
 
 
 def _unwrapped(part: Any) -> Any:

@@ -1,7 +1,7 @@
 """A forward model, a prior, a noise model and data, as a density over latent coordinates."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,6 +12,9 @@ from jax import Array
 from jaxeit.arrays import Floats, Numbers, as_numbers, require_positive
 from jaxeit.infer.latent import Latent, is_distribution
 from jaxeit.infer.layout import FlatModel, Forward, flat_outputs
+from jaxeit.model import compiled_for_arrays
+
+DESCRIBED = 512  # points in one compiled call
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,13 @@ def deviations(noise: Any, outputs: Any) -> Floats:
                 f"The noise has the shape {each.shape}, the data {leaf.shape}."
             ) from None
     return np.concatenate(parts)
+
+
+class Score(NamedTuple):
+    """`energy` is the sum of the squared misfits, in deviations of the noise."""
+
+    log_density: Numbers
+    energy: Numbers
 
 
 class Problem(eqx.Module):
@@ -112,14 +122,35 @@ class Problem(eqx.Module):
 
     def log_density(self, point: Array, forward: Forward | None = None) -> Array:
         """Of the posterior over points, up to a constant; minus infinity where the model is NaN."""
+        return self._score(point, forward).log_density
+
+    def scores(self, points: Floats) -> Score:
+        """Of (count, size) points, on the host. One compiled function serves any count."""
+        return Score(*np.transpose([_score(self, point) for point in points]))
+
+    def _score(self, point: Array, forward: Forward | None = None) -> Score:
         coordinates, level = point[: self.parameters.size], self.noise_level(point)
-        total = self.parameters.log_density(coordinates)
-        total -= (self.misfits(coordinates, forward) ** 2).sum() / (2 * level**2)
+        energy = (self.misfits(coordinates, forward) ** 2).sum() / level**2
+        total = self.parameters.log_density(coordinates) - energy / 2
         if self.level is not None:
             total += self.level.log_density(point[-1:]) - (self.weights > 0).sum() * jnp.log(level)
-        return jnp.where(jnp.isnan(total), -jnp.inf, total)
+        return Score(jnp.where(jnp.isnan(total), -jnp.inf, total), energy)
 
     def stretch(self, point: Array) -> Array:
         """What turns `log_density` into the density over the parameters' own values."""
         coordinates = point[: self.parameters.size]
         return self.parameters.log_prior(coordinates) - self.parameters.log_density(coordinates)
+
+    def describe(self, points: Floats) -> tuple[Floats, Floats]:
+        """For (..., size) points, on the host: their `values`, and (...) their `stretch`."""
+        rows = points.reshape(-1, self.size)
+        padded = np.pad(rows, ((0, -len(rows) % DESCRIBED), (0, 0)))
+        parts = [_describe(self, part) for part in padded.reshape(-1, DESCRIBED, self.size)]
+        values, stretch = (np.concatenate(each)[: len(rows)] for each in zip(*parts, strict=True))
+        return values.reshape(points.shape), stretch.reshape(points.shape[:-1])
+
+
+_score = compiled_for_arrays(Problem._score)
+_describe = compiled_for_arrays(
+    lambda problem, points: jax.vmap(lambda x: (problem.values(x), problem.stretch(x)))(points)
+)

@@ -180,10 +180,13 @@ def quasi_normals(count: int, size: int, seed: int) -> Floats:
     return ndtri(uniforms.clip(1e-10, 1 - 1e-10))
 
 
+_value_and_jacobian = eqx.filter_jit(value_and_jacobian)
+
+
 def _linearised(forward: Forward, parameters: Any) -> tuple[Layout, Floats, Floats]:
     layout = Layout.of(parameters)
     point, model = layout.flatten(parameters), FlatModel(forward, layout)
-    jacobian = np.asarray(eqx.filter_jit(value_and_jacobian)(model, point)[1])
+    jacobian = np.asarray(_value_and_jacobian(model, point)[1])
     if not np.isfinite(jacobian).all():
         model(point)  # called alone, a model may name the cause
         raise ValueError("The model or its derivatives are not finite at these parameters.")

@@ -114,7 +114,7 @@ def train_surrogate(
     prior: Any,
     samples: int = 1000,
     *,
-    hidden: Sequence[int] = (96, 96),
+    hidden: Sequence[int] = (256,),
     seed: int = 0,
     **training: Any,
 ) -> Surrogate:
@@ -125,7 +125,8 @@ def train_surrogate(
 
     Args:
         forward, prior: as for `posterior`. The outputs are a real array, or a dict of them.
-        training: options for `train`; by default 3,000 steps.
+        training: options for `train`; by default 3,000 steps at a rate of 0.02, with a weight decay
+            of 0.1, which keeps the features smooth.
     """
     latent = Latent(prior)
     require_counts(samples=samples, hidden_layers=len(hidden), **{"hidden": min(hidden, default=1)})
@@ -149,6 +150,7 @@ def train_surrogate(
     left = targets - scaled @ readout - offset
     pairs = np.float32(scaled), np.float32(left / (left[fit].std() or 1))
     widths = (latent.size, *map(int, hidden), outputs.size)
+    training = {"learning_rate": 0.02, "weight_decay": 0.1} | training
     if "minutes" not in training:
         training.setdefault("steps", 3000)
     data, validation = (jax.tree.map(lambda x, rows=rows: x[rows], pairs) for rows in (fit, choose))
