@@ -33,11 +33,14 @@ class Effort:
     noise_draws: int = 10
     truths: int = 200
     draws: int = 600
+    warmup: int = 100
     training_steps: int = 3000
     nodes: tuple[int, ...] = (8, 24, 18, 18)  # for the quadrature
 
 
-QUICK = Effort(noise_draws=2, truths=6, draws=150, training_steps=400, nodes=(3, 10, 10, 10))
+QUICK = Effort(
+    noise_draws=2, truths=4, draws=100, warmup=20, training_steps=400, nodes=(3, 10, 10, 10)
+)
 
 
 def repeated(run: Callable[[int], Any], count: int, label: str) -> list[Any]:
@@ -52,7 +55,14 @@ def over_noise_draws(
     def run(seed: int) -> je.Posterior:
         data = head.measure(noise, seed)
         return je.posterior(
-            head.forward, head.prior, data, noise, draws=effort.draws, seed=seed, **options
+            head.forward,
+            head.prior,
+            data,
+            noise,
+            draws=effort.draws,
+            warmup=effort.warmup,
+            seed=seed,
+            **options,
         )
 
     return repeated(run, effort.noise_draws, "Noise draws")
@@ -98,7 +108,7 @@ def lesions(effort: Effort, figures: dict[str, Figure]) -> Iterator[Row]:
     inner, outer = slice(heads.INNER_CELLS), slice(heads.INNER_CELLS, None)
     for label, prior in product(NOISES, ("uniform", "normal", "blind")):
         head = heads.lesioned(prior)
-        options = {"method": "nuts", "chains": 4} if prior == "blind" else PAPER
+        options = {"method": "hmc"} if prior == "blind" else PAPER
         results = over_noise_draws(head, NOISES[label], effort, **options)
         found = shares(results, head.truth)
         kept = found["sd"] * head.truth / np.sqrt(head.prior.variance)
@@ -131,13 +141,20 @@ def agreement(surrogate: je.Surrogate, effort: Effort) -> Iterator[Row]:
         yield {"noise": label, "method": "quadrature", "mean": mean, "sd": sd}
         ways: list[tuple[str, Any, Any]] = [
             ("DREAM(ZS)", head.forward, "dream"),
+            ("split HMC", head.forward, "hmc"),
             ("NUTS", head.forward, "nuts"),
             ("DREAM(ZS), exact by surrogate", surrogate, "dream"),
             ("Laplace", head.forward, "laplace"),
         ]
         for name, forward, method in ways:
             result = je.posterior(
-                forward, head.prior, data, noise, method=method, draws=2 * effort.draws
+                forward,
+                head.prior,
+                data,
+                noise,
+                method=method,
+                draws=effort.draws,
+                warmup=effort.warmup,
             )
             yield {
                 "noise": label,
@@ -157,7 +174,14 @@ def coverage(surrogate: je.Surrogate, effort: Effort) -> Row:
     def run(seed: int) -> Floats:
         data = head.measure(LOW, 1000 + seed, truths[seed])
         result = je.posterior(
-            surrogate, head.prior, data, LOW, draws=effort.draws, seed=seed, **PAPER
+            surrogate,
+            head.prior,
+            data,
+            LOW,
+            draws=effort.draws,
+            warmup=effort.warmup,
+            seed=seed,
+            **PAPER,
         )
         low, high = result.interval(0.9)
         return np.append((low < truths[seed]) & (truths[seed] < high), result.converged)
@@ -187,7 +211,7 @@ def surrogate_of(head: Head, effort: Effort) -> tuple[je.Surrogate, Row]:
 
 
 def mesh_error() -> Row:
-    used, refined = heads.layered(), heads.layered(refinement=6)
+    used, refined = heads.layered(), heads.layered(refinement=5)
     ours, better = (np.asarray(head.forward(head.truth)) for head in (used, refined))
     return {
         "cells": len(used.regions),

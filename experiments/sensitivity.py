@@ -39,7 +39,7 @@ def protocols() -> dict[str, float]:
     modes = je.GaussianField().modes(body.mesh)
     drives = {f"skip {count}": je.Protocol.skip(16, count) for count in (2, 4)}
     drives |= {"adjacent": je.Protocol.adjacent(16), "opposite": je.Protocol.opposite(16)}
-    drives["skip 4, probes too"] = je.Protocol.skip(16, 4, probe_skip=4)
+    drives["skip 4, adjacent probes"] = je.Protocol.skip(16, 4, probe_skip=0)
     models = {
         name: Partial(_image, je.EIT(*body, each, depth=0.05), modes)
         for name, each in drives.items()

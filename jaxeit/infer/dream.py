@@ -19,6 +19,7 @@ ROWS_PER_DIMENSION = 10  # the fewest in the archive
 #: Proposals read the newer half of the archive, which has forgotten the start. This share reads
 #: all of it, and so can still reach a mode that was left long ago.
 WHOLE_ARCHIVE = 0.1
+NUDGE = 1e-5  # of the archive's spread
 CROSSOVER_FLOOR = 0.1  # of the probabilities, shared out evenly
 
 
@@ -83,7 +84,7 @@ class _Choice(NamedTuple):
 
 
 def usual_capacity(dimensions: int, chains: int) -> int:
-    return max(2000, 100 * dimensions, 20 * chains)
+    return max(100_000 // dimensions, 100 * dimensions, 20 * chains)
 
 
 def populate(
@@ -163,14 +164,14 @@ def remember(population: Population, is_due: Array | bool, is_warming: Array) ->
     positions, archive, rows = population.positions, population.archive, population.rows
     is_due &= is_warming | (rows + len(positions) <= len(archive))
     places = jnp.where(is_due, (rows + jnp.arange(len(positions))) % len(archive), len(archive))
-    ages = jnp.arange(1, 9) * jnp.minimum(rows, len(archive)) // 32
-    spread = ((_row(population, ages) - positions.mean(axis=0)) ** 2).mean(axis=0)
-    return population._replace(
-        archive=archive.at[places].set(positions, mode="drop"),
-        rows=rows + is_due * len(positions),
-        variance=population.variance
-        + 0.05 * (is_due & is_warming) * (spread - population.variance),
+    # Reading only the new archive lets XLA write it in place.
+    after = population._replace(
+        archive=archive.at[places].set(positions, mode="drop"), rows=rows + is_due * len(positions)
     )
+    ages = jnp.arange(1, 9) * jnp.minimum(rows, len(archive)) // 32
+    spread = ((_row(after, ages) - positions.mean(axis=0)) ** 2).mean(axis=0)
+    rate = (0.05 * (is_due & is_warming)).astype(spread.dtype)
+    return after._replace(variance=after.variance + rate * (spread - after.variance))
 
 
 def _row(population: Population, age: Array) -> Array:
@@ -192,8 +193,9 @@ def _propose(
     included = inclusion <= jnp.maximum((choice.crossover + 1) / moves.crossovers, inclusion.min())
     summed = (differences * (jnp.arange(moves.pairs) < pairs)[:, None]).sum(axis=0)
     scaled = included * summed * 2.38 * lax.rsqrt(2.0 * pairs * included.sum()).astype(origin.dtype)
-    # The jitter is continuous, so it also frees the chain from the lattice of the differences.
-    parallel = (0.95 + 0.1 * jitter) * jnp.where(choice.is_unit, differences[0], scaled)
+    # The nudge frees chains whose archive has collapsed. Like the jump, it flips with the rows.
+    nudge = NUDGE * jnp.sign(first - second)[0] * (jitter - 0.5) * jnp.sqrt(population.variance)
+    parallel = (0.95 + 0.1 * jitter) * jnp.where(choice.is_unit, differences[0], scaled) + nudge
 
     line = origin - choice.anchor
     snooker = (1.2 + random[1]) * (differences[0] * line).sum() / (line * line).sum() * line

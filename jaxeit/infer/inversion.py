@@ -1,5 +1,6 @@
 """From a forward model, a prior, a noise model and data to a posterior or its peak."""
 
+import dataclasses
 import warnings
 from typing import Any, Literal
 
@@ -99,9 +100,9 @@ def posterior(
         method, problem.parameters.layout, table, problem.describe(best)[0], statistics, trouble
     )
     result = result if method == "laplace" else result.judged()
-    for message in filter(None, (result.warning, _misfit_warning(problem, best))):
-        warnings.warn(message, stacklevel=2)
-    return result
+    if warning := f"{result.warning} {_misfit_warning(problem, best)}".strip():
+        warnings.warn(warning, stacklevel=2)
+    return dataclasses.replace(result, warning=warning)
 
 
 def map_estimate(

@@ -42,7 +42,7 @@ class DREAMZS(MCMCKernel):
         potential_fn: in place of a model, minus the log density. Then pass `init_params` to `run`.
         archive: draws to start the archive from, unconstrained and stacked like `init_params`.
             For a `potential_fn` they default to unit normal scatter around those.
-        capacity: rows in the archive; by default 100 for each dimension, and at least 2,000.
+        capacity: rows in the archive; by default 100 for each dimension, or 100,000 values.
         archive_every: generations between additions to it.
         moves: `pairs`, `crossovers`, `snooker`, `unit_jump` and `tries`, as in `Moves`.
     """

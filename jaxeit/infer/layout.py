@@ -77,8 +77,10 @@ def flat_outputs(outputs: Any) -> Array:
     if hasattr(outputs, "converged"):
         raise ValueError("Choose what is measured, as in `lambda x: model(...).pressure`.")
     leaves = [jnp.ravel(leaf) for leaf in jax.tree.leaves(outputs)]
+    # A value that is missing from either part is missing from both.
+    whole = [jnp.where(jnp.isnan(x), x * x, x) if jnp.iscomplexobj(x) else x for x in leaves]
     return jnp.concatenate(
-        [x for a in leaves for x in ([a.real, a.imag] if jnp.iscomplexobj(a) else [a])]
+        [x for a in whole for x in ([a.real, a.imag] if jnp.iscomplexobj(a) else [a])]
     )
 
 

@@ -88,7 +88,8 @@ class Posterior:
 
     @property
     def converged(self) -> bool:
-        """Whether every R-hat is below 1.05 and every effective size at least 100."""
+        """Whether there is no `warning`: the model fits the data, and every R-hat is below 1.05
+        and every effective size at least 100."""
         return not self.warning
 
     def judged(self) -> "Posterior":

@@ -89,5 +89,5 @@ def posterior_maps(
 
 def _flagged(figure: Figure, result: Posterior) -> Figure:
     if not result.converged:
-        figure.suptitle("Not converged", color="C3")
+        figure.suptitle("Not to be trusted: see the result's warning", color="C3")
     return figure
