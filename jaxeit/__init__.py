@@ -34,8 +34,8 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name == "plot":
-            return import_module("jaxeit.plot")
+        if name in ("plot", "storage"):
+            return import_module(f"jaxeit.{name}")
         if name in _APART:
             return getattr(import_module(f"jaxeit.{_APART[name]}"), name)
         if name == "__all__" or not name.startswith("_"):

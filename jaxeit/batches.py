@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxeit.arrays import is_traced
+from jaxeit.fingerprints import fingerprint
 from jaxeit.model import WIDE_VECTORS, inside_transformation
 from jaxeit.progress import progress
 
@@ -58,7 +59,10 @@ def simulate(
     # Split the model once; `filter_jit` would do it for each chunk, holding the interpreter's lock.
     parts, structure = jax.tree.flatten(model)
     arrays = [part if eqx.is_array(part) else None for part in parts]
-    static = structure, tuple(None if eqx.is_array(part) else part for part in parts)
+    version = fingerprint(
+        model, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), stack)
+    )
+    static = structure, tuple(None if eqx.is_array(part) else part for part in parts), version
     sample = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), stack)
     shapes = _apply.eval_shape(static, arrays, sample)
     outputs = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), shapes)
@@ -91,7 +95,7 @@ def simulate(
 
 @partial(jax.jit, static_argnums=0, compiler_options=ONE_THREAD | WIDE_VECTORS)
 def _apply(static: Any, arrays: list[Any], samples: Any) -> Any:
-    structure, others = static
+    structure, others, _ = static
     model = structure.unflatten(eqx.combine(arrays, list(others)))
     return jax.vmap(lambda sample: model(sample))(samples)
 

@@ -35,7 +35,7 @@ def test_a_killed_training_resumes_to_the_same_network(tmp_path, monkeypatch):
 
     def fresh(number):
         rounds.append(number)
-        if len(rounds) == 4:
+        if len(rounds) == 5:
             raise KeyboardInterrupt
         return DATA
 
@@ -46,11 +46,11 @@ def test_a_killed_training_resumes_to_the_same_network(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         je.train(network(), loss, fresh, VALIDATION, **options)
     resumed, again = je.train(network(), loss, fresh, VALIDATION, **options)
-    assert rounds == [0, 1, 2, 3, 3, 4, 5]
+    assert rounds == [0, 0, 1, 2, 3, 0, 3, 4, 5]  # each call looks at round 0 to know the data
     np.testing.assert_array_equal(resumed(INPUTS), whole(INPUTS))
     np.testing.assert_array_equal(again, history)
     with pytest.raises(ValueError, match="another network, data or settings"):
-        je.train(network(), loss, DATA, DATA, **options)
+        je.train(network(), loss, (DATA[0], -DATA[1]), VALIDATION, **options)
 
 
 def test_the_best_checkpoint_is_returned_and_the_time_ends_the_run(monkeypatch):

@@ -84,7 +84,9 @@ def test_bounds_nan_and_unknown_noise_agree_with_quadrature(method, start):
 def test_two_modes_get_their_shares_and_laplace_says_it_has_one():
     arguments = jnp.square, dist.Normal(0.25, 1.0), 1.0, 0.05
     share = 1 / (1 + np.exp(-0.5))
-    assert (je.posterior(*arguments).draws > 0).mean() == pytest.approx(share, abs=0.05)
+    assert (je.posterior(*arguments, chains=2, draws=3000).draws > 0).mean() == pytest.approx(
+        share, abs=0.05
+    )
     with pytest.warns(UserWarning, match="several peaks"):
         assert not je.posterior(*arguments, method="laplace").converged
 
@@ -222,3 +224,59 @@ def test_differential_evolution_finds_the_deepest_of_many_minima():
 def test_bad_input_is_named(change, message):
     with pytest.raises(ValueError, match=message):
         je.posterior(**{"forward": linear, "prior": PRIOR, "data": DATA, "noise": 0.1} | change)
+
+
+def test_a_function_that_changed_is_compiled_again():
+    def scaled(x):
+        return gain * offsets.sum() * x
+
+    for gain, offsets in (1.0, np.ones(1)), (2.0, np.ones(1)), (2.0, np.full(1, 2.0)):
+        slope = gain * offsets[0]
+        assert je.map_estimate(scaled, dist.Normal(0, 10), 4, 0.01) == pytest.approx(
+            4 / slope, 1e-4
+        )
+        assert je.simulate(scaled, np.ones(4)).tolist() == [slope] * 4
+
+
+def test_data_are_matched_to_outputs_by_name():
+    arguments = lambda x: {"b": x[0], "a": x[1:]}, dist.Normal(np.zeros(3), 10)
+    found = je.map_estimate(*arguments, {"b": 1, "a": [2, 3]}, {"b": 0.01, "a": [0.01, 10]})
+    np.testing.assert_allclose(found, [1, 2, 1.5], rtol=1e-4)
+    for data, noise in ({"c": 1, "a": [2, 3]}, 1), ({"b": 1, "a": [2, 3]}, {"a": 1}):
+        with pytest.raises(ValueError, match="same parts"):
+            je.map_estimate(*arguments, data, noise)
+
+
+@pytest.mark.parametrize(
+    ("prior", "datum", "noise", "expected"),
+    [
+        (dist.TruncatedNormal(1, 0.05, low=0, high=10), 1.3, 0.01, 1.2885),
+        (dist.Uniform(0, 1e6), 0.05, 1e-3, 0.05),
+    ],
+)
+def test_the_map_reaches_far_into_a_bounded_prior(prior, datum, noise, expected):
+    assert je.map_estimate(lambda x: x, prior, datum, noise) == pytest.approx(expected, rel=1e-3)
+
+
+def test_laplace_with_a_random_walk_and_with_tiny_unknown_noise():
+    walk = je.posterior(lambda x: x[0], dist.GaussianRandomWalk(1.0, 6), 0, 1, method="laplace")
+    np.testing.assert_allclose(walk.sd, np.sqrt(0.5 + np.arange(6)), rtol=0.06)
+    data = MATRIX @ [1, -2, 3] + 2e-5 * np.random.default_rng(3).normal(size=30)
+    level = je.posterior(linear, PRIOR, data, dist.HalfNormal(1.0), method="laplace").noise.mean()
+    assert level == pytest.approx(np.sqrt(np.linalg.lstsq(MATRIX, data)[1][0] / 27), rel=0.1)
+    with pytest.warns(UserWarning, match="far from Gaussian"):
+        je.posterior(jnp.sqrt, dist.Normal(), 0.3, 0.3, method="laplace")
+
+
+def test_a_model_without_derivatives_is_told_how_to_sample():
+    def outside(x):
+        return jax.pure_callback(
+            np.sinh, jax.ShapeDtypeStruct((), float), x, vmap_method="expand_dims"
+        )
+
+    with pytest.raises(ValueError, match="start='prior'"):
+        je.posterior(outside, dist.Normal(), 1.0, 0.01)
+    with pytest.raises(ValueError, match="pure_callback"):
+        je.posterior(lambda x: np.sinh(x), dist.Normal(), 1.0, 0.01)
+    found = je.posterior(outside, dist.Normal(), 1.0, 0.01, start="prior", draws=100, warmup=60)
+    assert found.mean == pytest.approx(np.arcsinh(1), abs=0.002)

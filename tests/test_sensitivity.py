@@ -40,6 +40,9 @@ def test_sobol_indices_of_the_ishigami_function():
     found = je.sobol_indices(ishigami, dist.Uniform(-np.pi, np.pi).expand([3]), 4096)
     np.testing.assert_allclose(found.first, [0.3139, 0.4424, 0], atol=0.015)
     np.testing.assert_allclose(found.total, [0.5576, 0.4424, 0.2437], atol=0.015)
+    assert je.sobol_indices(jnp.square, dist.Uniform(0, 1), 256).total == pytest.approx(
+        [1], abs=0.05
+    )
     with pytest.raises(ValueError, match="independent"):
         je.sobol_indices(ishigami, dist.MultivariateNormal(np.zeros(3), np.eye(3) + 1))
     with pytest.raises(ValueError, match="NaN in"):

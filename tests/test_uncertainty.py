@@ -66,6 +66,7 @@ def test_the_laplace_posterior_of_an_image_covers_it_and_is_drawn():
     noise = je.Noise(dist.LogNormal(-3.0, 2.0), error_scales(REFERENCE))
     prior = dist.Normal().expand([len(MODES)])
     found = je.posterior(lambda x: MODEL(conductivity(x)), prior, frame, noise, method="laplace")
+    assert found.converged
     assert found.noise.mean() == pytest.approx(0.015, rel=0.2)
     image = found.of(conductivity)
     assert 0.7 < np.sqrt(np.mean(((image.mean - truth) / image.sd) ** 2)) < 1.4

@@ -6,7 +6,9 @@ whole run, warm-up included, over the effective sample size of its worst paramet
 
 import resource
 import time
+import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +23,14 @@ from jaxeit.arrays import Floats
 from jaxeit.infer.diagnostics import r_hat_and_ess
 
 NOISE, PEER_WARMUP = heads.NOISES["20 µV"], 0.2  # volts; a share of its run
+WARMUP = 100  # of our draws
 #: For each posterior: PyDREAM's generations, and our draws.
-LENGTHS = {"layered": (12_000, 2000), "uniform": (100_000, 2000), "blind": (250_000, 2000)}
+LENGTHS = {
+    "layered": (6000, 1000),
+    "uniform": (50_000, 2000),
+    "normal": (80_000, 2000),
+    "blind": (120_000, 2000),
+}
 
 _log_likelihood: Callable[[Floats], float]  # PyDREAM's forked workers find it here
 
@@ -50,6 +58,8 @@ def pydream(head: heads.Head, data: Floats, generations: int) -> tuple[Floats, f
     _log_likelihood, prior = log_likelihood, head.prior
     if hasattr(prior, "low"):
         theirs = SampledParam(stats.uniform, np.array(prior.low), np.array(prior.high - prior.low))
+    elif not hasattr(prior, "transforms"):
+        theirs = SampledParam(stats.norm, np.array(prior.loc), np.array(prior.scale))
     else:
         theirs = SampledParam(stats.lognorm, np.array(prior.scale))
     options = {"nchains": 3, "niterations": generations, "verbose": False, "save_history": False}
@@ -67,34 +77,33 @@ def samplers(name: str) -> Iterator[Row]:
     yield row("PyDREAM", theirs) | {"seconds": seconds, "ess": ess.min(), "r_hat": r_hat.max()}
 
     def measured(work: str, forward: Callable[[], Any], method: Any) -> Row:
-        """The first run also compiles, and trains any surrogate."""
+        """A first, short run compiles, and trains any surrogate."""
         times = [time.perf_counter()]
         model = forward()
-        for seed in range(2):
-            result = je.posterior(
-                model, head.prior, data, NOISE, method=method, draws=draws, seed=seed
-            )
+        for length in 4, draws:
+            with warnings.catch_warnings(action="ignore"):  # R-hat is reported
+                options: dict[str, Any] = {"method": method, "draws": length, "warmup": WARMUP}
+                result = je.posterior(model, head.prior, data, NOISE, **options)
             times.append(time.perf_counter())
         (first, second), fewest = np.diff(times), result.ess.min()
         errors = result.sd * np.sqrt(1 / result.ess + 1 / ess)
         return row(work, second / fewest, "PyDREAM", theirs) | {
             "seconds": second,
-            "first_seconds": first,
+            "start_up_seconds": first,
             "ess": fewest,
             "r_hat": result.r_hat.max(),
-            "means_apart_in_errors": np.sqrt(
-                np.mean(((chains.mean(axis=(0, 1)) - result.mean) / errors) ** 2)
-            ),
+            "worst_mean_apart_in_errors": (
+                abs(chains.mean(axis=(0, 1)) - result.mean) / errors
+            ).max(),
         }
 
     yield measured("DREAM(ZS)", lambda: head.forward, "dream")
-    yield measured("NUTS", lambda: head.forward, "nuts")
     if name == "layered":
-        yield measured(
-            "DREAM(ZS), exact by surrogate",
-            lambda: je.train_surrogate(head.forward, head.prior),
-            "dream",
-        )
+        trained = partial(je.train_surrogate, head.forward, head.prior)
+        yield measured("DREAM(ZS), exact by surrogate", trained, "dream")
+    else:
+        yield measured("NUTS", lambda: head.forward, "nuts")
+        yield measured("split HMC", lambda: head.forward, "hmc")
 
 
 def run_case(_: str, name: str, __: Path) -> list[Row]:

@@ -123,14 +123,11 @@ def _archive_rows(problem: Problem) -> int:
 def _starts(problem: Problem, plan: Plan) -> tuple[Gaussian, Floats, Floats]:
     """The frame, and in it the chains' positions and the first archive."""
     random, rows = np.random.default_rng(plan.seed), _archive_rows(problem)
-    starts, archive = (
-        prior_points(problem, plan.chains, random),
-        random.normal(size=(rows, problem.size)),
-    )
+    starts = prior_points(problem, max(plan.chains, MOST_CLIMBS), random)
+    archive = random.normal(size=(rows, problem.size))
     if plan.start == "prior":
-        return Gaussian.standard(problem.size), starts, archive
-    # Each chain starts near a peak that was climbed from its own draw. Several peaks then show in
-    # R-hat, and their differences are in the archive.
+        return Gaussian.standard(problem.size), starts[: plan.chains], archive
+    # The chains share out the peaks, which then show in R-hat. The archive holds them all.
     found = laplace.peaks(problem, starts[:MOST_CLIMBS])
 
     def near_peaks(count: int) -> Floats:

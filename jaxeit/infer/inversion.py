@@ -56,7 +56,7 @@ def posterior(
             Hessian. `"prior"` starts the chains at such draws, and needs no derivatives.
         moves: for DREAM(ZS).
         checkpoint: a file that the chains are saved to as they run, and resumed from. With more
-            `draws`, a finished run goes on.
+            `draws`, a finished run goes on. The Laplace approximation has no chains to save.
     """
     problem = Problem(forward, prior, data, noise)
     if method is None:
@@ -79,7 +79,7 @@ def posterior(
         found = laplace.peaks(problem, _first_guesses(problem, seed))
         normals = np.random.default_rng(seed).normal(size=(-(-chains * draws // 2), problem.size))
         points = np.asarray(found[0].colour(np.r_[normals, -normals]))[None, : chains * draws]
-        best, trouble = np.asarray(found[0].centre), _laplace_trouble(found)
+        best, trouble = np.asarray(found[0].centre), laplace.trouble(problem, found)
     else:
         choices = {
             "dream": samplers.Dream(moves or Moves()),
@@ -100,7 +100,8 @@ def posterior(
         method, problem.parameters.layout, table, problem.describe(best)[0], statistics, trouble
     )
     result = result if method == "laplace" else result.judged()
-    if warning := f"{result.warning} {_misfit_warning(problem, best)}".strip():
+    troubles = _surrogate_warning(problem, result), result.warning, _misfit_warning(problem, best)
+    if warning := " ".join(filter(None, troubles)):
         warnings.warn(warning, stacklevel=2)
     return dataclasses.replace(result, warning=warning)
 
@@ -162,31 +163,29 @@ def _first_guesses(problem: Problem, seed: int) -> Floats:
 
 def _highest(problem: Problem, starts: Floats) -> tuple[Floats, bool]:
     """The best of the starts and of the peaks of the parameters' density that they lead to."""
-    found = [laplace.peak(problem, start, np.array(True)) for start in starts]
+    found = laplace.climbs(problem, starts, True)
     points = np.array([*(each.centre for each in found), *starts])
     heights = problem.scores(points).log_density + problem.describe(points)[1]
     best = int(np.argmax(np.nan_to_num(heights, nan=-np.inf)))
     return points[best], bool(found[best % len(found)].converged)
 
 
-def _laplace_trouble(found: list[laplace.Gaussian]) -> str:
-    if not found[0].converged:
-        return "The search for the posterior's peak did not converge."
-    for other in found[1:]:
-        if (
-            np.linalg.norm(found[0].whiten(other.centre)) > 3
-            and other.log_mass > found[0].log_mass - 5
-        ):
-            return "The posterior has several peaks, and this is only one. Use method='dream'."
-    return ""
+def _surrogate_warning(problem: Problem, result: Posterior) -> str:
+    if problem.stand_in is None or not result.warning or result.method == "laplace":
+        return ""
+    if (share := result.statistics["acceptance"].mean()) > 0.3:
+        return ""
+    return (
+        f"The true model accepted only {share:.0%} of the surrogate's moves. Train it on this "
+        "prior, until its error is below the noise."
+    )
 
 
 def _misfit_warning(problem: Problem, point: Floats) -> str:
     """Error bars mean nothing if the model cannot explain the data."""
     count, energy = np.count_nonzero(problem.weights), problem.scores(point[None]).energy[0]
-    if (energy / count) ** (1 / 3) <= 1 + POOR_FIT * np.sqrt(
-        2 / (9 * count)
-    ):  # Wilson and Hilferty
+    limit = (1 + POOR_FIT * np.sqrt(2 / (9 * count))) ** 3  # after Wilson and Hilferty
+    if energy / count <= limit:
         return ""
     return (
         f"The best fit misses the data by {np.sqrt(energy / count):.3g} times the noise, so the "

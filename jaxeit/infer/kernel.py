@@ -13,6 +13,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import initialize_model
 from numpyro.util import identity, is_prng_key
 
+from jaxeit.arrays import is_traced
 from jaxeit.infer import dream
 
 
@@ -84,6 +85,12 @@ class DREAMZS(MCMCKernel):
         )
         density = self._log_density(unravel, model_args, model_kwargs)
         population = dream.populate(self.moves, density, positions, archive, capacity)
+        if (
+            not is_traced(population)
+            and jnp.isinf(population.log_density).all()
+            and not jnp.isfinite(jax.vmap(density)(archive)).any()
+        ):
+            raise ValueError("The density is zero or NaN at every start. Pass other `init_params`.")
         zeros = jnp.zeros(() if is_single else chains, positions.dtype)
         state = DREAMZSState(
             None, jnp.array(0, int), jnp.array(num_warmup, int), zeros, zeros, population, key

@@ -16,9 +16,10 @@ from jaxeit.infer.layout import value_and_jacobian
 from jaxeit.infer.optimisers import levenberg_marquardt, slope_and_curvature
 from jaxeit.infer.problem import Problem
 from jaxeit.model import compiled_for_arrays
+from jaxeit.progress import progress
 
 NOISE_ROUNDS = 5
-NOISE_GRID = np.linspace(-6, 6, 6001)  # of the level's coordinate
+NO_DERIVATIVES = "Without derivatives, use start='prior' to sample, or method='de' for the MAP."
 NEGLIGIBLE = 15.0  # a peak whose mass is this far below the best, in logarithms, is dropped
 
 
@@ -90,27 +91,65 @@ def peak(problem: Problem, start: Numbers, of_values: Numbers) -> Gaussian:
 
 
 def peaks(problem: Problem, starts: Floats) -> list[Gaussian]:
-    """Those reached from the starts that hold any of the posterior, the greatest first."""
-    found = [jax.device_get(peak(problem, start, np.array(False))) for start in starts]
-    found = sorted((x for x in found if np.isfinite(x.log_mass)), key=lambda x: -x.log_mass)
-    if not found:
-        raise ValueError(
-            "The model's derivatives are NaN at every start. If it has none, sample with "
-            "method='dream' and start='prior'."
+    """The distinct ones, from these starts, that hold any of the posterior; the greatest first."""
+    found = (each for each in climbs(problem, starts, False) if np.isfinite(float(each.log_mass)))
+    distinct: list[Gaussian] = []
+    for each in sorted(found, key=lambda each: -each.log_mass):
+        if all(np.linalg.norm(other.whiten(each.centre)) > 1 for other in distinct):
+            distinct.append(each)
+    if not distinct:
+        raise ValueError(f"The model's derivatives are NaN at every start. {NO_DERIVATIVES}")
+    return [each for each in distinct if each.log_mass > distinct[0].log_mass - NEGLIGIBLE]
+
+
+def climbs(problem: Problem, starts: Floats, of_values: bool) -> list[Gaussian]:
+    """`peak` from each start."""
+    try:
+        return [
+            jax.device_get(peak(problem, start, np.array(of_values)))
+            for start in progress(starts, "Peaks")
+        ]
+    except (ValueError, NotImplementedError) as error:
+        cause = str(error).splitlines()[0]
+        raise ValueError(f"The model cannot be differentiated: {cause} {NO_DERIVATIVES}") from error
+
+
+def trouble(problem: Problem, found: list[Gaussian]) -> str:
+    """Why the first of these peaks does not stand for the posterior; or empty."""
+    first, *others = found
+    if not first.converged:
+        return "The search for the posterior's peak did not converge."
+    if any(
+        np.linalg.norm(first.whiten(x.centre)) > 3 and x.log_mass > first.log_mass - 5
+        for x in others
+    ):
+        return "The posterior has several peaks, and this is only one. Use method='dream'."
+    if not problem.parameters.is_white:
+        return "The Laplace approximation leaves out this prior's correlations. Use method='nuts'."
+    whites = np.r_[
+        np.zeros((1, problem.size)), np.random.default_rng(0).normal(size=(32, problem.size))
+    ]
+    weights = problem.scores(first.colour(whites)).log_density + (whites**2).sum(axis=1) / 2
+    if np.mean(weights[0] - weights[1:] > 3 + 2 * problem.size) > 0.1:
+        return (
+            "The posterior is far from Gaussian: many of these draws miss the data, or lie where "
+            "the model is NaN. Use method='nuts'."
         )
-    return [each for each in found if each.log_mass > found[0].log_mass - NEGLIGIBLE]
+    return ""
 
 
 def _gaussian(problem: Problem, point: Array, converged: Array) -> Gaussian:
     misfits, jacobian = value_and_jacobian(problem.misfits, point)
     slope, curvature = slope_and_curvature(lambda x: -problem.parameters.log_density(x), point)
-    scale = lax.rsqrt(curvature.clip(1e-2))
+    # A coordinate's spread under the prior is about 1, even where its density is not curved.
+    scale = lax.rsqrt(curvature.clip(0.5))
     modes, gains, directions = jnp.linalg.svd(jacobian * scale, full_matrices=False)
     centre, level = point, jnp.ones(())
     if problem.level is not None:
         # What the linearised model leaves of the data at the centre of the prior.
         left = jacobian @ (slope * scale**2) - misfits
-        mean, spread = _noise_coordinate(problem, modes.T @ left, left @ left, gains)
+        along = modes.T @ left
+        mean, spread = _noise_coordinate(problem, along, ((left - modes @ along) ** 2).sum(), gains)
         centre, scale = jnp.append(point, mean), jnp.append(scale, spread)
         level, directions = problem.noise_level(centre), jnp.pad(directions, ((0, 0), (0, 1)))
     kept = lax.rsqrt(1 + (gains / level) ** 2)
@@ -119,21 +158,21 @@ def _gaussian(problem: Problem, point: Array, converged: Array) -> Gaussian:
 
 
 def _noise_coordinate(
-    problem: Problem, along: Array, energy: Array, gains: Array
+    problem: Problem, along: Array, rest: Array, gains: Array
 ) -> tuple[Array, Array]:
     """Its mean and deviation, with the parameters integrated out of the linearised model."""
     assert problem.level is not None
-    rest, others = (energy - along @ along).clip(0), (problem.weights > 0).sum() - len(gains)
+    prior, others = problem.level, (problem.weights > 0).sum() - len(gains)
 
-    def log_evidence(log_prior: Array, level: Array) -> Array:
+    def log_evidence(point: Array) -> Array:
+        level = problem.noise_level(point[None])
         variances = gains**2 + level**2
         fit = (along**2 / variances + jnp.log(variances)).sum() + rest / level**2
-        return log_prior - fit / 2 - others * jnp.log(level)
+        total = prior.log_density(point[None]) - fit / 2 - others * jnp.log(level)
+        return jnp.where(jnp.isnan(total), -jnp.inf, total)
 
-    points = jnp.asarray(NOISE_GRID)[:, None]
-    logs = jax.vmap(log_evidence)(
-        jax.vmap(problem.level.log_density)(points), jax.vmap(problem.noise_level)(points)
-    )
-    shares = jax.nn.softmax(jnp.where(jnp.isnan(logs), -jnp.inf, logs))
-    mean = shares @ NOISE_GRID
-    return mean, jnp.sqrt(shares @ (NOISE_GRID - mean) ** 2 + 1e-6)
+    wide = jnp.linspace(-40, 40, 801)
+    points = wide[jax.vmap(log_evidence)(wide).argmax()] + jnp.linspace(-4, 4, 4001)
+    shares = jax.nn.softmax(jax.vmap(log_evidence)(points))
+    mean = shares @ points
+    return mean, jnp.sqrt(shares @ (points - mean) ** 2 + 1e-6)

@@ -16,8 +16,9 @@ from jax.scipy.special import ndtr
 from jaxeit.arrays import Floats, Numbers
 from jaxeit.infer.layout import Layout
 
-#: How far an optimiser may go in a bounded coordinate: to 3e-7 of the range from the bound.
-BOUNDED_REACH = 5.0
+#: How far an optimiser may go, to about 1e-12 of the range from a bound: in a uniform prior's
+#: normal coordinate, and in any other bounded one's logit.
+UNIFORM_REACH, LOGIT_REACH = 7.0, 28.0
 
 
 def is_distribution(value: Any) -> bool:
@@ -52,6 +53,11 @@ class Latent(eqx.Module):
     def is_independent(self) -> bool:
         return not any(_core(part).event_shape or _mixes(part) for part in self.parts)
 
+    @property
+    def is_white(self) -> bool:
+        """Whether the coordinates are independent under the prior."""
+        return all(_is_exact(x) or not (_core(x).event_shape or _mixes(x)) for x in self.parts)
+
     def values(self, point: Numbers) -> Numbers:
         """(size,) the parameters, flat."""
         return jnp.concatenate([value.ravel() for value, _ in self._mapped(point)])
@@ -65,13 +71,14 @@ class Latent(eqx.Module):
         pairs = zip(self.parts, self._mapped(point), strict=True)
         return sum((part.log_prob(value).sum() for part, (value, _) in pairs), jnp.zeros(()))
 
-    def reach(self) -> Floats:
+    def reach(self) -> Array:
         """(size,) the largest coordinates that still move the parameters."""
-        limits = [
-            BOUNDED_REACH if hasattr(_core(x).support, "upper_bound") else np.inf
-            for x in self.parts
-        ]
-        return np.repeat(limits, [np.prod(shape, dtype=int) for shape in self.layout.shapes])
+        limits = []
+        for part, affine, shape in zip(self.parts, self.affines, self.layout.shapes, strict=True):
+            reach = UNIFORM_REACH if affine is None else (LOGIT_REACH - abs(affine[0])) / affine[1]
+            is_bounded = hasattr(_core(part).support, "upper_bound")
+            limits.append(jnp.broadcast_to(reach if is_bounded else np.inf, shape).ravel())
+        return jnp.concatenate(limits)
 
     def draw(self, normals: Floats, seed: int) -> Floats:
         """(samples, size) parameters from the prior. Where the map is exact they come from these
@@ -128,7 +135,8 @@ def _mixes(part: Any) -> bool:
 def _is_exact(part: Any) -> bool:
     import numpyro.distributions as dist
 
-    return type(_core(part)) in (dist.Normal, dist.MultivariateNormal, dist.Uniform)
+    gaussians = dist.Normal, dist.MultivariateNormal, dist.LowRankMultivariateNormal
+    return type(_core(part)) in (*gaussians, dist.GaussianRandomWalk, dist.Uniform)
 
 
 def _from_normal(part: Any, z: Array) -> Array:
@@ -140,6 +148,8 @@ def _from_normal(part: Any, z: Array) -> Array:
         return value
     if hasattr(part, "low"):
         return part.low + (part.high - part.low) * ndtr(z)
+    if hasattr(part, "num_steps"):
+        return jnp.asarray(part.scale)[..., None] * z.cumsum(axis=-1)
     if hasattr(part, "scale_tril"):
         return part.loc + jnp.einsum("...ij,...j->...i", part.scale_tril, z)
     return part.loc + part.scale * z

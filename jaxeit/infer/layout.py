@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxeit.arrays import Numbers, as_numbers, namespace
+from jaxeit.fingerprints import fingerprint
 
 Forward = Callable[[Any], Any]
 
@@ -74,8 +75,6 @@ class Layout:
 
 def flat_outputs(outputs: Any) -> Array:
     """A model's outputs as one real vector: a complex array gives its real parts, then the rest."""
-    if hasattr(outputs, "converged"):
-        raise ValueError("Choose what is measured, as in `lambda x: model(...).pressure`.")
     leaves = [jnp.ravel(leaf) for leaf in jax.tree.leaves(outputs)]
     # A value that is missing from either part is missing from both.
     whole = [jnp.where(jnp.isnan(x), x * x, x) if jnp.iscomplexobj(x) else x for x in leaves]
@@ -89,15 +88,28 @@ class FlatModel(eqx.Module):
 
     forward: Forward
     layout: Layout = eqx.field(static=True)
+    _version: bytes = eqx.field(static=True)
+
+    def __init__(self, forward: Forward, layout: Layout) -> None:
+        self.forward, self.layout = forward, layout
+        try:
+            self._version = fingerprint(forward, layout.unflatten(np.zeros(layout.size)))
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+            raise ValueError(
+                "The model must be written with `jax.numpy`. Wrap other code in "
+                "`jax.pure_callback(..., vmap_method='sequential')`."
+            ) from error
 
     def __call__(self, point: Array) -> Array:
         return flat_outputs(self.forward(self.layout.unflatten(point)))
 
     def shapes(self) -> Any:
         """Of what the model itself gives."""
-        return jax.eval_shape(
-            lambda x: self.forward(self.layout.unflatten(x)), np.zeros(self.layout.size)
-        )
+        example = self.layout.unflatten(np.zeros(self.layout.size))
+        shapes = jax.eval_shape(lambda x: self.forward(x), example)
+        if hasattr(shapes, "converged"):
+            raise ValueError("Choose what is measured, as in `lambda x: model(...).pressure`.")
+        return shapes
 
     def outputs(self) -> Layout:
         """For a model that gives a real array, or a dict of them."""

@@ -1,5 +1,6 @@
 """A forward model, a prior, a noise model and data, as a density over latent coordinates."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -31,16 +32,27 @@ class Noise:
     pattern: Any = 1.0
 
 
+def like_outputs(given: Any, outputs: Any, name: str) -> list[Floats]:
+    """An array for each of the model's, matched by name and place."""
+    structure: Any = jax.tree.structure(outputs)
+    try:
+        parts = structure.flatten_up_to(given)
+    except ValueError:
+        wanted = jax.tree.map(lambda leaf: list(leaf.shape), outputs)
+        raise ValueError(
+            f"The {name} must have the same parts as the model's output: {wanted}."
+        ) from None
+    if any(map(is_distribution, parts)):
+        raise ValueError("Only one noise level can be inferred. Use `Noise(level, pattern)`.")
+    return [as_numbers(part, name) for part in parts]
+
+
 def deviations(noise: Any, outputs: Any) -> Floats:
     """(n,) in the order of `flat_outputs`, from one number or from the outputs' own structure."""
-    leaves = jax.tree.leaves(outputs)
-    is_whole = hasattr(outputs, "shape")
-    given = [noise] if is_whole else jax.tree.leaves(noise)
-    if len(given) not in (1, len(leaves)):
-        raise ValueError(f"The noise has {len(given)} parts, but the outputs have {len(leaves)}.")
-    parts = []
-    for leaf, each in zip(leaves, given * (len(leaves) // len(given)), strict=True):
-        each = as_numbers(each, "noise")
+    leaves, parts = jax.tree.leaves(outputs), []
+    if not isinstance(noise, Mapping | list | tuple):
+        noise = jax.tree.map(lambda _: noise, outputs)
+    for leaf, each in zip(leaves, like_outputs(noise, outputs, "noise"), strict=True):
         try:
             parts += [np.broadcast_to(each, leaf.shape).ravel()] * (1 + (leaf.dtype.kind == "c"))
         except ValueError:
@@ -65,8 +77,8 @@ class Problem(eqx.Module):
         weights: (n,) one over the deviations at a level of 1; 0 where a datum is missing.
     """
 
-    forward: Forward
-    stand_in: Forward | None
+    forward: FlatModel
+    stand_in: FlatModel | None
     parameters: Latent
     level: Latent | None
     data: Floats
@@ -74,19 +86,18 @@ class Problem(eqx.Module):
 
     def __init__(self, forward: Forward, prior: Any, data: Any, noise: Any) -> None:
         true_model = getattr(forward, "exact", lambda: None)()
-        self.forward, self.stand_in = (
-            (forward, None) if true_model is None else (true_model, forward)
-        )
         self.parameters = Latent(prior)
-        outputs = FlatModel(self.forward, self.parameters.layout).shapes()
-        data = jax.tree.map(
-            lambda x: as_numbers(x, "data"), data, is_leaf=lambda x: isinstance(x, list)
-        )
+        given = FlatModel(forward, self.parameters.layout)
+        self.forward = given if true_model is None else FlatModel(true_model, given.layout)
+        self.stand_in = None if true_model is None else given
+        outputs = self.forward.shapes()
+        data = like_outputs(data, outputs, "data")
         found, wanted = (
-            jax.tree.map(lambda x: f"{x.dtype.kind}{x.shape}", y) for y in (data, outputs)
+            ", ".join(f"{'complex ' * (x.dtype.kind == 'c')}{x.shape}" for x in each)
+            for each in (data, jax.tree.leaves(outputs))
         )
-        if jax.tree.leaves(found) != jax.tree.leaves(wanted):
-            raise ValueError(f"The data are {found}, but the model gives {wanted} (c is complex).")
+        if found != wanted:
+            raise ValueError(f"The data have the shape {found}, but the model gives {wanted}.")
 
         noise = noise if isinstance(noise, Noise) else Noise(noise)
         self.level = Latent(noise.level) if is_distribution(noise.level) else None
@@ -106,9 +117,9 @@ class Problem(eqx.Module):
     def size(self) -> int:
         return self.parameters.size + (self.level is not None)
 
-    def misfits(self, coordinates: Numbers, forward: Forward | None = None) -> Numbers:
+    def misfits(self, coordinates: Numbers, forward: FlatModel | None = None) -> Numbers:
         """(n,) weighted, for the parameters' coordinates alone."""
-        model = FlatModel(self.forward if forward is None else forward, self.parameters.layout)
+        model = self.forward if forward is None else forward
         difference = model(self.parameters.values(coordinates)) - self.data
         return jnp.where(self.weights > 0, difference, 0) * self.weights
 
@@ -120,7 +131,7 @@ class Problem(eqx.Module):
         values = self.parameters.values(point[: self.parameters.size])
         return values if self.level is None else jnp.append(values, self.noise_level(point))
 
-    def log_density(self, point: Array, forward: Forward | None = None) -> Array:
+    def log_density(self, point: Array, forward: FlatModel | None = None) -> Array:
         """Of the posterior over points, up to a constant; minus infinity where the model is NaN."""
         return self._score(point, forward).log_density
 
@@ -128,7 +139,7 @@ class Problem(eqx.Module):
         """Of (count, size) points, on the host. One compiled function serves any count."""
         return Score(*np.transpose([_score(self, point) for point in points]))
 
-    def _score(self, point: Array, forward: Forward | None = None) -> Score:
+    def _score(self, point: Array, forward: FlatModel | None = None) -> Score:
         coordinates, level = point[: self.parameters.size], self.noise_level(point)
         energy = (self.misfits(coordinates, forward) ** 2).sum() / level**2
         total = self.parameters.log_density(coordinates) - energy / 2

@@ -101,7 +101,7 @@ class Posterior:
         warning = (
             f"The chains have not converged: R-hat is {r_hat[worst]:.3g} for {self.labels[worst]}, "
             f"and the effective sample size {ess[fewest]:.0f} for {self.labels[fewest]}. Take more "
-            "draws and a longer warm-up; or, if the traces show several modes, method='dream'."
+            "draws and a longer warm-up; or try another method."
         )
         return dataclasses.replace(self, warning=warning)
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -57,7 +56,7 @@ class SobolIndices(NamedTuple):
 def local_sensitivity(forward: Forward, parameters: Any) -> Floats:
     """(n, d) the change in each output for a relative change in each parameter: x df/dx.
 
-    Outputs and parameters are flat, and a dict's entries come in its own order.
+    Both are flat. A dict of parameters keeps its own order, and one of outputs is sorted by key.
     """
     _, point, jacobian = _linearised(forward, parameters)
     return jacobian * point
@@ -106,7 +105,7 @@ def sobol_indices(
     if not latent.is_independent:
         raise ValueError("Sobol indices need a prior whose parameters are independent.")
     count, model = latent.size, FlatModel(forward, latent.layout)
-    outputs = jax.eval_shape(model, np.zeros(count)).size
+    outputs = len(deviations(1, model.shapes()))
     if samples & (samples - 1) or samples * (count + 2) * max(outputs, count) > MAX_VALUES:
         raise ValueError(
             f"The samples must be a power of two, and give at most {MAX_VALUES:,} values in "
@@ -123,11 +122,12 @@ def sobol_indices(
         raise ValueError(
             f"The model is NaN in {samples - runs.shape[-1]} of the samples. Narrow the prior."
         )
+    padded = np.concatenate([runs, runs[:, :1]], axis=1)  # SciPy fails on a single index
     with np.errstate(invalid="ignore", divide="ignore"):
         found = stats.sobol_indices(
-            func={"f_A": runs[0], "f_B": runs[1], "f_AB": runs[2:]}, n=samples
+            func={"f_A": padded[0], "f_B": padded[1], "f_AB": padded[2:]}, n=samples
         )
-    by_output = [np.reshape(x, (outputs, count)) for x in (found.first_order, found.total_order)]
+    by_output = [np.reshape(x, (-1, count))[:-1] for x in (found.first_order, found.total_order)]
     variances = runs[:2].var(axis=(0, 2))
     shares = variances / (variances.sum() or 1)
     return SobolIndices(
@@ -145,11 +145,16 @@ def expected_information(
     """
     latent = Latent(prior)
     require_counts(samples=samples)
+    if not latent.is_white:
+        raise ValueError(
+            "This needs a prior that is Gaussian, or whose parameters are independent."
+        )
+    model = FlatModel(forward, latent.layout)
     spread, points = (
         _deviations(forward, latent.layout, noise),
         quasi_normals(samples, latent.size, seed),
     )
-    gains = [_information(forward, latent, spread, point) for point in progress(points, "Draws")]
+    gains = [_information(model, latent, spread, point) for point in progress(points, "Draws")]
     if not np.isfinite(gains).all():
         raise ValueError("The model is NaN for some parameters that the prior allows.")
     return float(np.mean(gains) / np.log(2))
@@ -186,6 +191,7 @@ _value_and_jacobian = eqx.filter_jit(value_and_jacobian)
 def _linearised(forward: Forward, parameters: Any) -> tuple[Layout, Floats, Floats]:
     layout = Layout.of(parameters)
     point, model = layout.flatten(parameters), FlatModel(forward, layout)
+    model.shapes()  # refuses a result that is not yet a measurement
     jacobian = np.asarray(_value_and_jacobian(model, point)[1])
     if not np.isfinite(jacobian).all():
         model(point)  # called alone, a model may name the cause
@@ -200,7 +206,6 @@ def _deviations(forward: Forward, layout: Layout, noise: Any) -> Floats:
 
 
 @eqx.filter_jit
-def _information(forward: Forward, latent: Latent, spread: Numbers, point: Numbers) -> Numbers:
-    model = FlatModel(forward, latent.layout)
+def _information(model: FlatModel, latent: Latent, spread: Numbers, point: Numbers) -> Numbers:
     jacobian = value_and_jacobian(lambda x: model(latent.values(x)) / spread, point)[1]
     return jnp.log1p(jnp.linalg.svdvals(jacobian) ** 2).sum() / 2

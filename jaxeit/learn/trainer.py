@@ -113,23 +113,28 @@ def train(
 
     judge = jax.jit(lambda run, part: batch_loss(run.weights, run.others, "eval", part, key)[0])
 
-    def validated(run: _Run) -> float:
-        count, size = _count(validation), max(batch, 256)
+    def judged(run: _Run, samples: Any) -> float:
+        count, size = _count(samples), max(batch, 256)
         parts = [
-            jax.tree.map(lambda x, at=at: x[at : at + size], validation)
+            jax.tree.map(lambda x, at=at: x[at : at + size], samples)
             for at in range(0, count, size)
         ]
         return sum(float(judge(run, part)) * _count(part) for part in parts) / count
 
     # Until the pace is known, a run that has only a time takes the schedule of a long one.
     details: dict[str, Any] = {"settings": settings, "total": steps or 100 * steps_per_round}
-    details |= {"first": validated(run), "seconds": 0.0, "rounds": []}
+    details |= {"seconds": 0.0, "rounds": []}
+    if checkpoint is not None:  # these stand for the network, the loss and the data
+        sets = validation, data(0) if held is None else held
+        sums = [float(np.sum(leaf, dtype=float)) for leaf in jax.tree.leaves(jax.device_get(sets))]
+        details["first"] = [judged(run, validation), *sums]
     best = run
     if checkpoint is not None and Path(checkpoint).exists():
         stored, arrays = storage.fetch(checkpoint, *CHECKPOINT)
-        if stored["settings"] != settings or not np.isclose(
-            stored["first"], details["first"], 1e-5, 0
-        ):
+        if (stored["settings"], len(stored["first"])) != (
+            settings,
+            len(details["first"]),
+        ) or not np.allclose(stored["first"], details["first"], 1e-5, 0, True):
             raise ValueError(
                 f"{checkpoint} is from a run with another network, data or settings. Delete it, or "
                 "choose another name."
@@ -158,7 +163,7 @@ def train(
             run, training = one_round(
                 run, data(len(rounds)) if held is None else held, first, last, details["total"]
             )
-            if not np.isfinite(value := validated(run)):
+            if not np.isfinite(value := judged(run, validation)):
                 raise ValueError(
                     f"The loss is {value} by step {last}. Check the data, or lower `learning_rate`."
                 )
