@@ -45,8 +45,9 @@ QUICK = Effort(
 
 def repeated(run: Callable[[int], Any], count: int, label: str) -> list[Any]:
     """For each seed, two at a time. The first compiles for the rest."""
+    first = run(0)
     with ThreadPoolExecutor(2) as pool:
-        return [run(0), *progress(pool.map(run, range(1, count)), label, count - 1)]
+        return [first, *progress(pool.map(run, range(1, count)), label, count - 1)]
 
 
 def over_noise_draws(
@@ -225,14 +226,18 @@ def main() -> None:
     options, start = common.arguments(__doc__), time.perf_counter()
     effort, figures = QUICK if options.quick else Effort(), dict[str, Figure]()
     surrogate, first = surrogate_of(heads.layered(), effort)
-    results = {
-        "mesh": mesh_error(),
-        "surrogates": [first, surrogate_of(heads.lesioned("uniform"), effort)[1]],
-        "agreement": list(agreement(surrogate, effort)),
-        "coverage": coverage(surrogate, effort),
-        "layers": list(layers(effort, figures)),
-        "lesions": list(lesions(effort, figures)),
+    parts: dict[str, Callable[[], Any]] = {
+        "mesh": mesh_error,
+        "surrogates": lambda: [first, surrogate_of(heads.lesioned("uniform"), effort)[1]],
+        "agreement": lambda: list(agreement(surrogate, effort)),
+        "coverage": lambda: coverage(surrogate, effort),
+        "layers": lambda: list(layers(effort, figures)),
+        "lesions": lambda: list(lesions(effort, figures)),
     }
+    results = {}
+    for name, part in parts.items():
+        results[name] = part()
+        print(f"{name}: done after {time.perf_counter() - start:.0f} s", flush=True)
     common.save(options.out, "head", results | {"seconds": time.perf_counter() - start}, figures)
 
 
