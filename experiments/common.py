@@ -8,20 +8,19 @@ from typing import Any
 from jaxeit.files import writing
 
 
-def parser(description: str | None, subject: str = "eit") -> argparse.ArgumentParser:
-    """With `--out` and `--data`."""
+def parser(description: str | None, subject: str = "eit", *, quick: bool = False) -> argparse.ArgumentParser:
+    """With `--out`, `--data` and, if asked for, `--quick`."""
     result = argparse.ArgumentParser(description=description)
     result.add_argument("--out", type=Path, default=Path("experiments/results"))
     data = Path("../shared/data", subject)
     result.add_argument("--data", type=Path, default=data, help="public data")
+    if quick:
+        result.add_argument("--quick", action="store_true", help="a small run, to check that it works")
     return result
 
 
 def arguments(description: str | None, subject: str = "eit") -> argparse.Namespace:
-    """As `parser`, with `--quick`."""
-    result = parser(description, subject)
-    result.add_argument("--quick", action="store_true", help="a small run, to check that it works")
-    return result.parse_args()
+    return parser(description, subject, quick=True).parse_args()
 
 
 def rounded(value: Any) -> Any:

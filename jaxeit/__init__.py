@@ -23,10 +23,18 @@ if TYPE_CHECKING:
     from jaxeit.learn.surrogate import Surrogate as Surrogate
     from jaxeit.learn.surrogate import train_surrogate as train_surrogate
     from jaxeit.learn.trainer import train as train
+    from jaxeit.apps.pretrained import pretrained as pretrained
+    from jaxeit.reconstruct.learned.imager import LearnedImager as LearnedImager
+    from jaxeit.reconstruct.learned.training import Errors as Errors
+    from jaxeit.reconstruct.learned.training import train_imager as train_imager
 else:
     # These stand apart, so that the rest loads without pydantic, NumPyro and Flax.
     _APART = {
         "DREAMZS": "infer.kernel",
+        "Errors": "reconstruct.learned.training",
+        "LearnedImager": "reconstruct.learned.imager",
+        "pretrained": "apps.pretrained",
+        "train_imager": "reconstruct.learned.training",
         "Surrogate": "learn.surrogate",
         "read_rig": "io.rigs",
         "train": "learn.trainer",
@@ -34,8 +42,8 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name == "plot":
-            return import_module("jaxeit.plot")
+        if name in ("plot", "storage"):
+            return import_module(f"jaxeit.{name}")
         if name in _APART:
             return getattr(import_module(f"jaxeit.{_APART[name]}"), name)
         if name == "__all__" or not name.startswith("_"):

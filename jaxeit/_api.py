@@ -9,8 +9,9 @@ from jaxeit.io.inlets import read_inlet
 from jaxeit.io.meshes import read_eidors, read_mesh, write_vtk
 from jaxeit.io.networks import read_network
 from jaxeit.io.tanks import read_tank
+from jaxeit.learn.datasets import Dataset, add_noise, generate
 from jaxeit.mesh import *
 from jaxeit.reconstruct import *
 from jaxeit.tomography.eit import EIT, Solution
-from jaxeit.tomography.phantoms import inclusions
+from jaxeit.tomography.phantoms import Phantoms, inclusions
 from jaxeit.tomography.protocol import Protocol

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxeit.arrays import Floats
 from jaxeit.files import PathLike, writing
-from jaxeit.io.frames import split_variable
+from jaxeit.io.frames import read_frames, split_variable
 from jaxeit.io.meshes import write_vtk
 from jaxeit.io.tanks import read_tank
 from jaxeit.reconstruct.result import Reconstruction
@@ -29,12 +29,20 @@ class Measurements:
     reference: Floats | None
 
 
-def load(
-    data: Sequence[PathLike], reference: PathLike | None = None, rig: PathLike | None = None
-) -> Measurements:
-    """Read KIT4 or KTC2023 files; or, with a rig file, CSV, NPY or MAT frames."""
+def load_imager(source: PathLike) -> Any:
+    """A `LearnedImager` from a file, or by the name of one that ships."""
+    from jaxeit.apps.pretrained import NAMES, LearnedImager, pretrained
+
+    is_name = str(source) in NAMES and not Path(source).exists()
+    return pretrained(str(source)) if is_name else LearnedImager.load(source)
+
+
+def load(data: Sequence[PathLike], reference: PathLike | None = None, rig: PathLike | None = None, known: EIT | None = None) -> Measurements:
+    """Read KIT4 or KTC2023 files; or, with a rig file or a `known` model, CSV, NPY or MAT frames."""
     sources = [*data, *([] if reference is None else [reference])]
-    if rig is None:
+    if rig is None and known is not None and not all(map(_may_be_tank, sources)):
+        model, stacks = known, [read_frames(source, known.protocol) for source in sources]
+    elif rig is None:
         model, stacks = _load_tank(sources)
     else:
         from jaxeit.io.rigs import read_rig
@@ -50,10 +58,14 @@ def load(
     return Measurements(model, np.concatenate(stacks), names, baseline)
 
 
+def _may_be_tank(source: PathLike) -> bool:
+    path, variable = split_variable(source)
+    return not path.is_file() or (not variable and path.suffix.lower() == ".mat")
+
+
 def _load_tank(sources: Sequence[PathLike]) -> tuple[EIT, list[Floats]]:
     for source in sources:
-        path, variable = split_variable(source)
-        if path.is_file() and (variable or path.suffix.lower() != ".mat"):
+        if not _may_be_tank(source):
             raise ValueError(
                 f"{source}: Only KIT4 and KTC2023 MAT files describe their own rig. For other "
                 "data, pass a rig file with --rig."

@@ -11,9 +11,11 @@ import typer
 
 from jaxeit.cli.pulse import pulse
 from jaxeit.cli.reconstruct import reconstruct
+from jaxeit.cli.train import train
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(reconstruct)
+app.command()(train)
 app.command()(pulse)
 
 

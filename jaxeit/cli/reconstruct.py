@@ -14,6 +14,7 @@ METHOD = (
     "Least squares with a prior, which serves --absolute too: gaussian, laplacian, noser, tikhonov "
     "or tv. For differences only: greit, tsvd, landweber, art, gvspm or lbp."
 )
+MODEL = "A network from `jaxeit train`, or pipe16, in place of --method."
 STRENGTH = "A prior's strength, usually 1e-3 to 1. By default it is chosen for each frame."
 
 
@@ -22,7 +23,9 @@ def reconstruct(
     out: Annotated[Path, Option(help=OUT)],
     reference: Annotated[Path | None, Option(help=REFERENCE)] = None,
     rig: Annotated[Path | None, Option(help="A TOML file that describes your own rig.")] = None,
-    method: Annotated[str, Option(help=METHOD)] = "gaussian",
+    method: Annotated[str | None, Option(help=METHOD, show_default="gaussian")] = None,
+    network: Annotated[Path | None, Option("--model", help=MODEL)] = None,
+    refine: Annotated[bool, Option(help="Refine a network's image through the solver.")] = True,
     absolute: Annotated[bool, Option("--absolute", help="Image conductivity, not change.")] = False,
     strength: Annotated[float | None, Option(help=STRENGTH)] = None,
     uncertainty: Annotated[
@@ -34,10 +37,13 @@ def reconstruct(
 ) -> None:
     """Turn measured voltages into images of conductivity."""
     from jaxeit.apps import tank
+    from jaxeit.files import guarding
     from jaxeit.reconstruct import ProtocolMismatch, Tikhonov, imaging
     from jaxeit.reconstruct.catalogue import METHODS, PRIORS
 
-    method = method.lower()
+    if network is not None and (method or uncertainty or strength is not None or not reference):
+        raise ValueError("--model needs a --reference, and takes no --method, --strength or --uncertainty.")
+    method = (method or "gaussian").lower()
     if method not in METHODS:
         raise ValueError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
     if method not in PRIORS and (absolute or uncertainty or strength is not None):
@@ -46,13 +52,18 @@ def reconstruct(
     if reference is None and not absolute:
         raise ValueError("Give a --reference frame to image changes from, or use --absolute.")
 
-    measured = tank.load(data, reference, rig)
+    with guarding(*tank.output_paths(out, vtk, uncertainty)):
+        imager = None if network is None else tank.load_imager(network)
+        measured = tank.load(data, reference, rig, imager and imager.model)
     model, frames, baseline = measured.model, measured.frames, measured.reference
     paths = tank.output_paths(out, vtk or model.mesh.dimension == 3, uncertainty)
     # Loading matplotlib takes half a second, which can pass while the solver compiles.
     Thread(target=import_module, args=["jaxeit.plot"]).start()
     try:
-        if absolute:
+        if imager is not None:
+            options = {"rig": model, "absolute": absolute, "refine": refine, "check": check}
+            result = imager.reconstruct(frames, baseline, **options)
+        elif absolute:
             prior = PRIORS[method]
             result = imaging.absolute(
                 model,

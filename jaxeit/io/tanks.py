@@ -25,6 +25,10 @@ class Tank:
     depth: float | None
     contact_impedance: float  # only where the fit to the reference starts
 
+    def model(self, protocol: Protocol, **mesh_options: Any) -> EIT:
+        body = disc(self.electrodes, self.radius, width=self.width, clockwise=self.clockwise, **mesh_options)
+        return EIT(*body, protocol, self.contact_impedance, depth=self.depth)
+
 
 # Hauptmann et al., doi:10.5281/zenodo.1203914; Räsänen et al., doi:10.5281/zenodo.10986692.
 KIT4 = Tank("KIT4", 16, 0.14, 0.025, clockwise=True, depth=0.07, contact_impedance=1e-3)
@@ -48,11 +52,7 @@ class TankFrame:
 
     def model(self, **mesh_options: Any) -> EIT:
         """The tank's forward model. The options are those of `disc`, such as `size`."""
-        tank = self.tank
-        body = disc(
-            tank.electrodes, tank.radius, width=tank.width, clockwise=tank.clockwise, **mesh_options
-        )
-        return EIT(*body, self.protocol, tank.contact_impedance, depth=tank.depth)
+        return self.tank.model(self.protocol, **mesh_options)
 
 
 def read_tank(path: PathLike) -> TankFrame:
@@ -77,3 +77,11 @@ def read_tank(path: PathLike) -> TankFrame:
                 f"{table[0]} probes make {count} values."
             )
         return TankFrame(tank, protocol, voltages.T.ravel())
+
+
+def kit4_protocol() -> Protocol:
+    """As in KIT4's files: skips of 0 to 3, then all against the first; every adjacent probe."""
+    around = np.arange(16)
+    skips = [np.c_[around, (around + step) % 16] for step in range(1, 5)]
+    drives = np.concatenate([*skips, np.c_[around[1:], 0 * around[1:]]])
+    return Protocol.from_pairs(16, drives, skips[0], 2**0.5 * 1e-3, driven=True)

@@ -18,7 +18,7 @@ from jaxeit.files import PathLike
 from jaxeit.infer.latent import Latent
 from jaxeit.infer.layout import MAX_VALUES, FlatModel, Forward, Layout
 from jaxeit.infer.sensitivity import quasi_normals
-from jaxeit.learn.networks import MLP
+from jaxeit.learn.networks import MLP, blank, weights_of
 from jaxeit.learn.trainer import train
 from jaxeit.model import ForwardModel
 
@@ -99,7 +99,7 @@ class Surrogate(ForwardModel):
         inputs, outputs = (Layout.from_json(**details[name]) for name in ("inputs", "outputs"))
         widths, error = tuple(details["widths"]), HeldOutError(**details["error"])
         plain = {name: arrays[name] for name in _Weights._fields if name != "network"}
-        weights = storage.with_leaves(_Weights(network=_blank(widths)[1], **plain), arrays)
+        weights = storage.with_leaves(_Weights(network=blank(MLP, widths)[1], **plain), arrays)
         surrogate = Surrogate(weights, true_model, error, inputs, outputs, widths)
         if true_model is not None:
             point = inputs.unflatten(weights.centre)
@@ -158,7 +158,7 @@ def train_surrogate(
         MLP(widths, rngs=nnx.Rngs(seed)), _loss, data, validation, seed=seed, **training
     )
 
-    state = nnx.to_pure_dict(nnx.state(network))
+    state = weights_of(network)
     features = np.asarray(jax.jit(_features, static_argnums=0)(widths, state, scaled))
     weights = _Weights(centre, scale, state, *_ridge(features, targets, fit, choose))
     errors = np.asarray(_predict(widths, weights, inputs[test])) - targets[test]
@@ -184,14 +184,9 @@ def _ridge(features: Floats, targets: Floats, fit: Floats, choose: Floats) -> tu
     return best, level - centre @ best
 
 
-def _blank(widths: tuple[int, ...]) -> tuple[Any, Any]:
-    graph, state = nnx.split(nnx.eval_shape(lambda: MLP(widths, rngs=nnx.Rngs(0))))
-    return graph, nnx.to_pure_dict(state)
-
-
 def _features(widths: tuple[int, ...], state: Any, scaled: Array) -> Array:
     """In the inputs' precision, since the exact last layer may magnify rounding."""
-    network = nnx.merge(_blank(widths)[0], state)
+    network = nnx.merge(blank(MLP, widths)[0], state)
     return jnp.concatenate([scaled, network.features(scaled)], axis=-1)
 
 

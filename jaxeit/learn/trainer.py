@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,9 +16,10 @@ from jax import Array, lax
 from jaxeit import storage
 from jaxeit.arrays import Floats, require_counts, require_positive
 from jaxeit.files import PathLike
+from jaxeit.learn.networks import Network
+from jaxeit.model import WIDE_VECTORS
 from jaxeit.progress import progress
 
-Network = TypeVar("Network", bound=nnx.Module)
 #: The mean loss of a network on a batch. The key is for noise and augmentation.
 Loss = Callable[[Any, Any, Array], Array]
 
@@ -56,6 +58,8 @@ def train(
     steps_per_round: int = 100,
     seed: int = 0,
     checkpoint: PathLike | None = None,
+    seconds_spent: float = 0.0,
+    optimiser: optax.GradientTransformation | None = None,
 ) -> tuple[Network, History]:
     """A copy of the network at its lowest validation loss, by AdamW on a cosine schedule.
 
@@ -64,9 +68,11 @@ def train(
         data: a pytree of arrays with a leading axis of samples; or a function from a round's
             number to such a pytree, for fresh data in bounded memory.
         validation: such a pytree, judged after each round, always with the same key.
-        steps, minutes: one or both. The schedule is cut to fit the time, by the pace of the second
-            round, and a round that ends over the time is the last.
+        steps, minutes: one or both. The schedule is fitted to the time as the run goes, so
+            only a run that its steps end is the same every time.
         checkpoint: a file that the run is saved to, and resumed from with the same result.
+        seconds_spent: of the time, before the call.
+        optimiser: in place of AdamW, at a rate of 1, which the schedule then scales.
     """
     if steps is None and minutes is None:
         raise ValueError("Give the `steps` to train for, or the `minutes`, or both.")
@@ -76,9 +82,9 @@ def train(
     require_positive(minutes=1 if minutes is None else minutes, learning_rate=learning_rate)
     settings = [steps, minutes, batch, learning_rate, weight_decay, steps_per_round, seed]
     held = None if callable(data) else jax.device_put(data)
-    validation, optimiser = (
-        jax.device_put(validation),
-        optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(1.0, weight_decay=weight_decay)),
+    validation = jax.device_put(validation)
+    optimiser = optax.chain(
+        optax.clip_by_global_norm(1.0), optimiser or optax.adamw(1.0, weight_decay=weight_decay)
     )
     graphs: dict[str, Any] = {}
     for mode in "eval", "train":
@@ -93,7 +99,7 @@ def train(
         merged = nnx.merge(graphs[mode], weights, restore_keys(others), copy=True)
         return loss(merged, part, key), _with_plain_keys(_split(merged)[2])[0]
 
-    @jax.jit
+    @partial(jax.jit, compiler_options=WIDE_VECTORS)
     def one_round(run: _Run, samples: Any, first: int, last: int, total: int) -> tuple[_Run, Array]:
         def step(count: Array, carry: tuple[_Run, Array]) -> tuple[_Run, Array]:
             (weights, others, state), summed = carry
@@ -123,7 +129,7 @@ def train(
 
     # Until the pace is known, a run that has only a time takes the schedule of a long one.
     details: dict[str, Any] = {"settings": settings, "total": steps or 100 * steps_per_round}
-    details |= {"first": validated(run), "seconds": 0.0, "rounds": []}
+    details |= {"first": validated(run), "seconds": seconds_spent, "rounds": []}
     best = run
     if checkpoint is not None and Path(checkpoint).exists():
         stored, arrays = storage.fetch(checkpoint, *CHECKPOINT)
@@ -166,14 +172,11 @@ def train(
                 best = run
             rounds.append((last, float(training), value))
             details["seconds"] += (taken := time.monotonic() - began)
-            if len(rounds) == 2 and minutes is not None:  # the first round also compiled
-                fitting = (
-                    last + int(0.95 * max(budget - details["seconds"], 0) / taken) * steps_per_round
-                )
+            if len(rounds) > 1 and minutes is not None:  # the first round also compiled
+                pace = details["pace"] = 0.8 * details.get("pace", taken) + 0.2 * taken
+                fitting = last + int(max(budget - details["seconds"], 0) / pace) * steps_per_round
                 details["total"] = min(steps or fitting, fitting)
-            is_due = (
-                is_finished() or len(rounds) == 2 or time.monotonic() > saved + CHECKPOINT_SECONDS
-            )
+            is_due = is_finished() or time.monotonic() > saved + CHECKPOINT_SECONDS
             if checkpoint is not None and is_due:
                 storage.store(checkpoint, *CHECKPOINT, details, storage.named_leaves((run, best)))
                 saved = time.monotonic()

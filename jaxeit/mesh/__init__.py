@@ -3,7 +3,7 @@
 from jaxeit.mesh.core import Body, Mesh
 from jaxeit.mesh.maps import Pixels, Regions, locate
 from jaxeit.mesh.planar import chest, disc, outline, rectangle
-from jaxeit.mesh.structured import cylinder, extrude, ring_disc
+from jaxeit.mesh.structured import cylinder, extrude, refined, ring_disc
 
 __all__ = [
     "Body",
@@ -17,5 +17,6 @@ __all__ = [
     "locate",
     "outline",
     "rectangle",
+    "refined",
     "ring_disc",
 ]

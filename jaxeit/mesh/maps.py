@@ -45,6 +45,13 @@ def _with_last_axes(values: Any, shape: tuple[int, ...], name: str) -> Numbers:
     return array
 
 
+def wall_distances(mesh: Mesh, points: Floats) -> Floats:
+    """Metres from (..., 2) points to a 2D mesh's boundary."""
+    starts, ends = np.asarray(mesh.nodes)[mesh.boundary.T]
+    shares = np.linspace(0, 1, 2 + 8192 // len(starts))[:, None, None]
+    return KDTree((starts + shares * (ends - starts)).reshape(-1, 2)).query(points)[0]
+
+
 class Pixels:
     """A square image over a mesh's bounding square, with row 0 on top.
 

@@ -122,3 +122,23 @@ def cylinder(
     size = radius / 6 if size is None else size
     base = disc(electrodes, radius, size=size, **{"edge_size": size / 2, **options})
     return extrude(base, height, rings, electrode_height=electrode_height, size=size)
+
+
+def refined(body: Body) -> Body:
+    """A 2D body with each triangle cut into four. Cell e becomes the cells 4 e to 4 e + 3."""
+    mesh = body.mesh
+    if mesh.dimension != 2:
+        raise ValueError("Only a 2D body can be refined.")
+    nodes, sides = np.asarray(mesh.nodes), np.sort(mesh.cells[:, [[0, 1], [1, 2], [2, 0]]], axis=2)
+    keys = np.unique(sides @ [len(nodes), 1])
+
+    def middles(edges: Indices) -> Indices:
+        return len(nodes) + np.searchsorted(keys, np.sort(edges, axis=-1) @ [len(nodes), 1])
+
+    def halved(facets: Indices) -> Indices:
+        return np.c_[facets[:, 0], middles(facets), middles(facets), facets[:, 1]].reshape(-1, 2)
+
+    cells = np.c_[mesh.cells, middles(sides)][:, [[0, 3, 5], [3, 1, 4], [5, 4, 2], [3, 4, 5]]]
+    added = nodes[np.array(np.divmod(keys, len(nodes)))].mean(axis=0)
+    finer = Mesh(np.r_[nodes, added], cells.reshape(-1, 3), mesh.regions.repeat(4))
+    return Body(finer, [each if each.shape[1] == 1 else halved(each) for each in body.electrodes])

@@ -1,11 +1,12 @@
 """Figures. Most functions draw on the Axes that they are given, or on the current one; those that
 have several panels return a new Figure."""
 
-from jaxeit.plot.images import image, mesh, reconstruction, sheet
+from jaxeit.plot.images import comparison, image, mesh, reconstruction, sheet
 from jaxeit.plot.posteriors import marginal, posterior_maps, posterior_sheet, trace
 from jaxeit.plot.pulses import pulse_sheet, waveforms
 
 __all__ = [
+    "comparison",
     "image",
     "marginal",
     "mesh",

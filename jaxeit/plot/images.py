@@ -1,6 +1,6 @@
 """Images and meshes, with units, a colour bar and electrodes numbered from 1."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -100,6 +100,20 @@ def sheet(
     return figure
 
 
+def comparison(rows: Mapping[str, Any], label: str) -> Figure:
+    """A new figure with a named row of square images for each method, on the first row's scale."""
+    stacks = np.array(list(rows.values()), float)
+    count, columns, side, _ = stacks.shape
+    figure = Figure((1.2 * columns + 2.6, 1.2 * count + 0.2), layout="constrained")
+    ax, (low, high) = figure.subplots(), _limits(stacks[0], False)
+    padded = np.pad(stacks, [(0, 0), (0, 0), (2, 2), (2, 2)], constant_values=np.nan)
+    drawn = ax.imshow(padded.swapaxes(1, 2).reshape(count * (side + 4), -1), vmin=low, vmax=high, interpolation="nearest")
+    ax.set_yticks((np.arange(count) + 0.5) * (side + 4), list(rows), parse_math=False)
+    ax.set(xticks=[], frame_on=False)
+    figure.colorbar(drawn, label=label, shrink=0.5)
+    return figure
+
+
 def _limits(pictures: Floats, signed: bool) -> tuple[float, float]:
     reach = np.nanmax(abs(pictures)) or 1.0
     return (-reach, reach) if signed else (np.nanmin(pictures), np.nanmax(pictures))
@@ -109,8 +123,7 @@ def _pictures(
     result: Reconstruction, frames: list[int], deviation: bool
 ) -> tuple[Floats, str, bool]:
     """The frames as images in a unit that keeps numbers short; a label; and if they have signs."""
-    values = result.known_deviation() if deviation else result.values
-    pictures = result.pixels(PIXELS).to_image(np.atleast_2d(values)[frames])
+    pictures = (result.as_deviation() if deviation else result).on(result.pixels(PIXELS), frames)
     reach = np.nanmax(abs(pictures)) or 1.0
     prefix, factor = ("", 1.0) if reach >= 0.1 else ("m", 1e3) if reach >= 1e-4 else ("µ", 1e6)
     quantity = "sheet conductance" if result.unit == "S" else "conductivity"

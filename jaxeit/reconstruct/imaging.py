@@ -15,6 +15,7 @@ from jaxeit.reconstruct.checks import (
     check_against_reference,
     check_protocol,
     check_reciprocity,
+    mean_frame,
 )
 from jaxeit.reconstruct.gauss_newton import Fit, fit_background, gauss_newton
 from jaxeit.reconstruct.methods import Tikhonov
@@ -59,7 +60,7 @@ class DifferenceImager:
                 raise ValueError("Only a Tikhonov method has a prior, and so an uncertainty.")
             self._method = self._method.with_deviations
         self._model, self._check, self._layers = model, check, 1 + bool(uncertainty)
-        self._reference = _mean_frame(reference, model)
+        self._reference = mean_frame(reference, model)
         if check:
             check_protocol(model, self._reference)
         self.fit = fit_background(model, self._reference, shape)
@@ -149,7 +150,7 @@ def absolute(
         require_positive(strength=strength)
     calibrated = None
     if reference is not None:
-        reference = _mean_frame(reference, model)
+        reference = mean_frame(reference, model)
         if check:
             check_protocol(model, reference)
             check_against_reference(frames, reference)
@@ -181,12 +182,6 @@ def _rig_error(uniform: Fit, reference: Floats) -> Floats:
         )
         fit = smooth if smooth.misfit < uniform.misfit / 2 else uniform
     return reference - np.asarray(fit.solution.voltages)
-
-
-def _mean_frame(reference: Any, model: EIT) -> Floats:
-    return (
-        np.ma.masked_invalid(as_frames(reference, model, "reference")).mean(axis=0).filled(np.nan)
-    )
 
 
 def _result(model: EIT, voltages: Any, is_absolute: bool, *per_frame: Floats) -> Reconstruction:

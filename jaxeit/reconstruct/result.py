@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from typing import Any
+
 import numpy as np
 
 from jaxeit.arrays import Floats
@@ -50,13 +52,19 @@ class Reconstruction:
     def image(self, size: int = 64, height: float | None = None) -> Floats:
         """(size, size) over the body's bounding square, with row 0 on top and NaN outside."""
         require_room(len(np.atleast_2d(self.values)), size**2)
-        return self.pixels(size, height).to_image(self.values)
+        images = self.on(self.pixels(size, height))
+        return images[0] if self.values.ndim == 1 else images
+
+    def on(self, pixels: Pixels, frames: Any = slice(None)) -> Floats:
+        """(frames, size, size) some of the frames, on any grid over this body."""
+        return pixels.to_image(np.atleast_2d(self.values)[frames])
 
     def deviation_image(self, size: int = 64, height: float | None = None) -> Floats:
         """As `image`, of the `deviation`."""
-        return replace(self, values=self.known_deviation()).image(size, height)
+        return self.as_deviation().image(size, height)
 
-    def known_deviation(self) -> Floats:
+    def as_deviation(self) -> "Reconstruction":
+        """With the `deviation` for its values."""
         if self.deviation is None:
             raise ValueError("This result has no deviation. Reconstruct with `uncertainty=True`.")
-        return self.deviation
+        return replace(self, values=self.deviation)

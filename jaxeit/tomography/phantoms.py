@@ -1,11 +1,23 @@
 """Known conductivities, to simulate measurements from."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
+import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.scipy.ndimage import map_coordinates
 
-from jaxeit.arrays import Floats
+from jaxeit.arrays import Floats, Numbers, require_positive
 from jaxeit.mesh.core import Mesh
+from jaxeit.mesh.maps import Pixels, wall_distances
+
+SHAPES = ("circle", "triangle", "square", "hollow circle", "hollow square", "blob")
+HOLE = 0.55  # of a hollow shape's size
+RIPPLES = (0.16, 0.1, 0.05)  # deviations of a blob's radius, in its harmonics 2 to 4
+CANDIDATES, MOST_OBJECTS, GRID = 96, 16, 128
 
 
 def inclusions(
@@ -21,3 +33,161 @@ def inclusions(
         inside = np.linalg.norm(centres[:, : len(centre)] - centre, axis=1) < radius
         values = np.where(inside, value, values)
     return values
+
+
+def contrast(ratio: Numbers) -> Numbers:
+    """From -1 for an insulator to 1 for a metal. In 2D, a round object's effect is in proportion to
+    it, so it is what to average over a mixture (Maxwell Garnett)."""
+    return (ratio - 1) / (ratio + 1)
+
+
+def ratio_of(contrast: Numbers) -> Numbers:
+    """Conductivity over the background's: the reverse of `contrast`."""
+    return (1 + contrast) / (1 - contrast)
+
+
+class Objects(NamedTuple):
+    """One phantom, in K slots. A slot that is not used has the ratio 1.
+
+    Attributes:
+        centre, radius: (K, 2) and (K,) metres, of the circle around each object.
+        shape: (K,) places in the family's `shapes`.
+        ratio: (K,) conductivity over the background's.
+    """
+
+    centre: Array
+    radius: Array
+    angle: Array
+    shape: Array
+    ratio: Array
+    ripples: Array
+
+
+class Phantoms(eqx.Module):
+    """A family of random phantoms in a 2D body: objects that touch neither each other nor the wall.
+
+    A phantom is geometry, so the same one can be laid on any mesh of that body. An object that
+    finds no room is left out.
+
+    Args:
+        shapes: from `SHAPES`, each as likely as the others.
+        count: the fewest and the most objects.
+        radius: the least and greatest, in metres; by default 0.1 to 0.4 of the body's.
+        ratios: ranges of conductivity over the background's. Each object takes one of them, and a
+            value in it that is uniform in the logarithm.
+        gap: the least clearance, in metres; by default 0.02 of the body's radius.
+    """
+
+    shapes: tuple[str, ...] = eqx.field(static=True)
+    count: tuple[int, int] = eqx.field(static=True)
+    radius: Floats
+    ratios: Floats
+    gap: Floats
+    _corners: Floats  # (2, 2) the first and the last point of `_clearance`
+    _clearance: Floats
+
+    def __init__(
+        self,
+        mesh: Mesh,
+        shapes: Sequence[str] = ("circle", "triangle", "square", "blob"),
+        *,
+        count: tuple[int, int] = (1, 4),
+        radius: tuple[float, float] | None = None,
+        ratios: Sequence[tuple[float, float]] = ((0.01, 0.5), (2, 100)),
+        gap: float | None = None,
+    ) -> None:
+        if mesh.dimension != 2:
+            raise ValueError("Phantoms, and so learned reconstruction, need a 2D body.")
+        self.shapes = (shapes,) if isinstance(shapes, str) else tuple(shapes)
+        if not self.shapes or not set(self.shapes) <= set(SHAPES):
+            raise ValueError(f"The shapes must be among {', '.join(SHAPES)}, not {shapes}.")
+        if not 0 <= count[0] <= count[1] <= MOST_OBJECTS or count[1] < 1:
+            raise ValueError(f"The count must be a range from 0 to {MOST_OBJECTS}, not {count}.")
+        self.count = int(count[0]), int(count[1])
+        self.radius = np.array([0.1, 0.4]) * mesh.radius if radius is None else np.array(radius, float)
+        self.ratios = np.array(ratios, float, ndmin=2)
+        self.gap = np.array(0.02 * mesh.radius if gap is None else gap, float)
+        require_positive(radius=self.radius, conductivity_ratio=self.ratios, gap=self.gap)
+        for name, ranges in ("radius", self.radius), ("ratios", self.ratios):
+            if ranges.shape[-1:] != (2,) or (np.diff(ranges) < 0).any():
+                raise ValueError(f"A range is (least, greatest), but `{name}` is {ranges.tolist()}.")
+        pixels = Pixels(mesh, GRID)
+        self._corners = pixels.points[[0, -1], [0, -1]]
+        self._clearance = np.where(pixels.inside, 1, -1) * wall_distances(mesh, pixels.points)
+        if self.radius[1] + self.gap > self._clearance.max():
+            raise ValueError(
+                f"An object of radius {self.radius[1]:g} m does not fit in this body, which has "
+                f"room for {self._clearance.max() - self.gap:.3g} m."
+            )
+
+    def draw(self, key: Array) -> Objects:
+        """One phantom. It composes with `jit` and `vmap`."""
+        most, keys = self.count[1], jax.random.split(key, 3)
+        size, angle, shape, side, level, count = jax.random.uniform(keys[0], (6, most))
+        radius = jnp.sort(self.radius[0] + size * (self.radius[1] - self.radius[0]), descending=True)
+        low, high = jnp.asarray(self.ratios)[(side * len(self.ratios)).astype(int)].T
+        wanted = self.count[0] + (count[0] * (most + 1 - self.count[0])).astype(int)
+        # The largest go first, since they are the hardest to place; any slot is as likely in use.
+        is_used = jnp.argsort(jnp.argsort(side * 1024 % 1)) < wanted
+        shares = jax.random.uniform(keys[1], (most, CANDIDATES, 2), jnp.float32)
+        places = self._corners[0] + shares * (self._corners[1] - self._corners[0])
+        fits = self.clearance(places) >= (radius + self.gap)[:, None]
+        centres = []
+        for slot in range(most):
+            centres.append(places[slot, fits[slot].argmax()])
+            is_used = is_used.at[slot].set(is_used[slot] & fits[slot].any())
+            apart = ((places - centres[-1]) ** 2).sum(axis=-1) >= (radius + radius[slot] + self.gap)[:, None] ** 2
+            fits &= apart | ~is_used[slot]
+        return Objects(
+            centre=jnp.stack(centres),
+            radius=radius,
+            angle=2 * np.pi * angle,
+            shape=(shape * len(self.shapes)).astype(int),
+            ratio=jnp.where(is_used, low * (high / low) ** level, 1),
+            ripples=jax.random.normal(keys[2], (most, len(RIPPLES), 2)) * np.array(RIPPLES)[:, None],
+        )
+
+    def clearance(self, points: Numbers) -> Array:
+        """Metres from (..., 2) points to the wall; negative outside."""
+        places = (points - self._corners[0]) / (self._corners[1] - self._corners[0]) * (GRID - 1)
+        return map_coordinates(self._clearance, [places[..., 1], places[..., 0]], 1, "nearest")
+
+    def depths(self, objects: Objects, points: Numbers) -> Array:
+        """(K, P) about how many metres each of (P, 2) points lies inside each object's edge."""
+        x, y = ((points[:, axis] - objects.centre[:, axis, None]) / objects.radius[:, None] for axis in (0, 1))
+        cos, sin = jnp.cos(objects.angle)[:, None], jnp.sin(objects.angle)[:, None]
+        u, v = cos * x + sin * y, cos * y - sin * x
+        inward = [_depth(shape, u, v, objects.ripples) for shape in self.shapes]
+        chosen = inward[0]
+        for number, other in enumerate(inward[1:], 1):
+            chosen = jnp.where(objects.shape[:, None] == number, other, chosen)
+        return chosen * objects.radius[:, None]
+
+    def at(self, objects: Objects, points: Numbers) -> Array:
+        """(P,) conductivity over the background's, at (P, 2) points."""
+        return jnp.where(self.depths(objects, points) > 0, objects.ratio[:, None], 1).prod(axis=0)
+
+    def on(self, objects: Objects, mesh: Mesh, blend: Any = 1.0) -> Array:
+        """(E,) the same in a mesh's cells. One that an edge crosses takes the mean `contrast`, so the
+        voltages follow the object smoothly; with a `blend` of 0, it takes its centre's value."""
+        widths = 1.07 * (blend + 1e-9) * mesh.volumes**0.5  # a box as spread out as the triangle
+        shares = (0.5 + self.depths(objects, mesh.centres) / widths).clip(0, 1)
+        return ratio_of((contrast(objects.ratio)[:, None] * shares / shares.sum(axis=0).clip(1)).sum(axis=0))
+
+
+def _depth(shape: str, u: Array, v: Array, ripples: Array) -> Array:
+    """For a shape within the unit circle."""
+    if shape == "triangle":
+        return 0.5 - jnp.maximum(-v, 0.75**0.5 * abs(u) + v / 2)
+    if "square" in shape:
+        edge, reach = 0.5**0.5, jnp.maximum(abs(u), abs(v))
+    else:
+        edge, reach = 1.0, jnp.sqrt(u * u + v * v + 1e-12)
+    if shape == "blob":
+        u, v, outline = u / reach, v / reach, jnp.ones_like(reach)
+        cos, sin = u, v
+        for along, across in ripples.transpose(1, 2, 0)[..., None]:
+            cos, sin = cos * u - sin * v, cos * v + sin * u
+            outline += along * cos + across * sin
+        return outline / (1 + jnp.linalg.norm(ripples, axis=-1).sum(axis=1, keepdims=True)) - reach
+    return jnp.minimum(edge - reach, reach - HOLE * edge) if "hollow" in shape else edge - reach

@@ -1,0 +1,80 @@
+"""From a rig to a trained network's file, with a check on phantoms that it has not seen."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxeit.files import PathLike, writing
+from jaxeit.io.tanks import KIT4, kit4_protocol
+from jaxeit.learn.datasets import add_noise, generate
+from jaxeit.learn.trainer import History
+from jaxeit.mesh.maps import Pixels
+from jaxeit.mesh.structured import refined
+from jaxeit.reconstruct import metrics
+from jaxeit.reconstruct.imaging import difference
+from jaxeit.reconstruct.learned.imager import LearnedImager
+from jaxeit.tomography.eit import EIT
+from jaxeit.tomography.phantoms import Phantoms, contrast
+
+TESTED, SHOWN, TEST_SNR = 24, 8, 60
+
+
+def model_of(rig: PathLike) -> EIT:
+    """From a rig file, or the name `kit4`."""
+    if str(rig).lower() == "kit4":
+        return KIT4.model(kit4_protocol())
+    from jaxeit.io.rigs import read_rig
+
+    return read_rig(rig).model
+
+
+def output_paths(out: PathLike) -> list[Path]:
+    """The network, its figure, and the checkpoint that stands while it trains."""
+    if Path(out).is_dir():
+        raise ValueError(f"{out} is a folder. Name a file for the network.")
+    return [Path(out), Path(f"{out}.png"), Path(f"{out}.checkpoint")]
+
+
+def finish(imager: LearnedImager, history: History, phantoms: Phantoms, paths: Sequence[Path]) -> str:
+    """Save the network, test it on a finer mesh, draw the test, and report."""
+    from jaxeit import plot
+
+    imager.save(paths[0])
+    paths[2].unlink(missing_ok=True)
+    model, background = imager.model, imager.background
+    depth = None if model.unit == "S" else float(model.depth)
+    finer = EIT(*refined(model.body), model.protocol, model.contact_impedance, depth=depth)
+    pixels = Pixels(model.mesh)
+    sample = Partial(_sample, finer, phantoms, np.array(background), pixels.points.reshape(-1, 2))
+    (frames, ratios), reference = generate(sample, TESTED, "test"), np.asarray(finer(background))
+    with warnings.catch_warnings(action="ignore"):  # the report says how well it did
+        found = imager.reconstruct(frames, reference, absolute=True, background=1, check=False)
+    linear = difference(model, frames, reference, check=False)
+    images = {
+        "truth": np.where(pixels.inside, contrast(ratios.reshape(-1, 64, 64)), np.nan),
+        "network": contrast(found.image()),
+        "linear": linear.image() / (2 * background),
+    }
+    with writing(paths[1]) as (draft,):
+        rows = {name: each[:SHOWN] for name, each in images.items()}
+        plot.comparison(rows, "Contrast: -1 insulator, 1 metal").savefig(draft, dpi=100)
+    ours, theirs = (np.nanmean(list(map(metrics.correlation, images[x], images["truth"]))) for x in ("network", "linear"))
+    return (
+        f"Trained for {history.steps[-1]:,.0f} steps, with {len(imager.learned.encoding.moves)} "
+        f"symmetries; validation loss {history.validation.min():.4f}.\n"
+        f"On {TESTED} new phantoms, from a finer mesh at {TEST_SNR} dB: correlation {ours:.3f} "
+        f"(the linear image: {theirs:.3f}); median misfit {np.median(found.misfit):.1%}."
+    )
+
+
+def _sample(model: EIT, phantoms: Phantoms, background: Array, points: Array, key: Array) -> Any:
+    for_objects, for_noise = jax.random.split(key)
+    objects = phantoms.draw(for_objects)
+    voltages = model(background * phantoms.on(objects, model.mesh))
+    return add_noise(voltages, TEST_SNR, for_noise), phantoms.at(objects, points)

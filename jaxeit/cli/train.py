@@ -1,0 +1,42 @@
+"""`jaxeit train`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Span = tuple[float, float]
+
+SHAPE = "circle, triangle, square, blob, 'hollow circle' or 'hollow square'. Can be repeated."
+RATIO = "Objects' conductivity over the background's. By default 0.01 to 0.5, and 2 to 100."
+STEPS = "In place of --minutes, for a run that is the same every time."
+
+
+def train(
+    rig: Annotated[Path, Argument(help="A TOML file that describes a 2D rig, or kit4.")],
+    out: Annotated[Path, Option(help="The network's file. A PNG is written beside it.")],
+    minutes: Annotated[float | None, Option(help="How long to train; 10 by default.")] = None,
+    steps: Annotated[int | None, Option(help=STEPS)] = None,
+    background: Annotated[float, Option(help="About the body's conductivity, in S/m.")] = 0.03,
+    shape: Annotated[list[str] | None, Option(help=SHAPE)] = None,
+    objects: Annotated[tuple[int, int], Option(help="The fewest and the most.")] = (1, 4),
+    radius: Annotated[Span | None, Option(help="The objects' least and greatest, in metres.")] = None,
+    ratio: Annotated[Span | None, Option(help=RATIO)] = None,
+    seed: Annotated[int, Option(min=0, help="For the phantoms and the first weights.")] = 0,
+) -> None:
+    """Train a network for a rig, on simulations. Run it again to resume."""
+    from jaxeit.apps import training
+    from jaxeit.files import guarding
+    from jaxeit.reconstruct.learned.training import train_imager
+    from jaxeit.tomography.phantoms import Phantoms
+
+    paths = training.output_paths(out)
+    with guarding(*paths):
+        model = training.model_of(rig)
+    family: dict[str, Any] = {"shapes": [each.lower() for each in shape]} if shape else {}
+    family |= {"ratios": [ratio]} if ratio else {}
+    phantoms = Phantoms(model.mesh, count=objects, radius=radius, **family)
+    budget = {"steps": steps, "minutes": 10 if minutes is None and steps is None else minutes}
+    imager, history = train_imager(model, background, phantoms, seed=seed, checkpoint=paths[2], **budget)
+    print(training.finish(imager, history, phantoms, paths))
+    print(f"Wrote {paths[0]} and {paths[1]}")

@@ -1,0 +1,1 @@
+"""Reconstruction by a network that is trained on simulations of one rig."""

@@ -1,0 +1,206 @@
+"""A trained network, with the rig that it belongs to."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from jaxeit import storage
+from jaxeit.arrays import Floats
+from jaxeit.files import PathLike
+from jaxeit.learn.networks import GatedNetwork, blank
+from jaxeit.mesh.maps import Pixels
+from jaxeit.progress import progress
+from jaxeit.reconstruct.checks import as_frames, blocks, check_against_reference, check_protocol, mean_frame
+from jaxeit.reconstruct.learned.canvas import KNOTS, RASTER, Canvas
+from jaxeit.reconstruct.learned.encoding import Calibration, Encoding
+from jaxeit.reconstruct.learned.refinement import STEPS, Refiner
+from jaxeit.reconstruct.result import Reconstruction, require_room
+from jaxeit.tomography.eit import EIT
+from jaxeit.tomography.records import from_arrays, rig_difference, to_arrays
+
+FORMAT = "trained imager", 1
+CHUNK = 16  # frames in one compiled call
+OUT_OF_DEPTH = 0.25  # the misfit, beyond the noise, above which a frame is named in a warning
+LARGEST_RISE = 2.0  # in a difference image, of the background: a metal would hide all else
+
+
+class Learned(NamedTuple):
+    """All the arrays that training leaves."""
+
+    calibration: Calibration
+    encoding: Encoding
+    canvas: Canvas
+    network: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnedReconstruction(Reconstruction):
+    """Its images are drawn from the network's (frames, C, RASTER²) `logits`, not from the cells."""
+
+    canvas: Canvas
+    logits: Floats
+
+    def on(self, pixels: Pixels, frames: Any = slice(None)) -> Floats:
+        sampling, logits = self.canvas.sampling(pixels.points[pixels.inside]), self.logits[frames]
+        images = np.full((len(logits), *pixels.inside.shape), np.nan)
+        for image, each in zip(images, logits, strict=True):
+            ratios = self.canvas.ratios(each @ sampling.T)
+            image[pixels.inside] = np.ravel(self.background)[0] * _shown(ratios, self.absolute)
+        return images
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LearnedImager:
+    """Images by a network. Get one from `train_imager`, `pretrained` or `LearnedImager.load`.
+
+    Choose it over `difference` for sharp images of the kinds of object that it was trained on.
+
+    Attributes:
+        model: the rig that it was trained for, at the conductivity `background`.
+        model_error: the least error that refinement assumes, as a share of the signal.
+    """
+
+    model: EIT
+    background: float
+    learned: Learned
+    sizes: tuple[int, int]
+    model_error: float
+
+    def __call__(self, voltages: Any, reference: Any, size: int = 64, **options: Any) -> Floats:
+        """(frames, size, size) conductivities, NaN outside, taking the reference to have the
+        trained `background`. So the current may be any. The options are those of `reconstruct`."""
+        options = {"absolute": True, "background": self.background} | options
+        return self.reconstruct(voltages, reference, **options).image(size)
+
+    def reconstruct(
+        self,
+        voltages: Any,
+        reference: Any,
+        *,
+        rig: EIT | None = None,
+        absolute: bool = False,
+        background: float | None = None,
+        refine: bool = True,
+        check: bool = True,
+    ) -> LearnedReconstruction:
+        """The change from a uniform body, with the `misfit` that the solver finds for it.
+
+        Args:
+            voltages, reference: as for `difference`.
+            rig: the model of the rig that measured them. It is refused unless it is the trained
+                one, apart from its mesh, its current, its depth and its contacts.
+            absolute: whether to give the conductivity. A change shows no rise above twice the
+                background.
+            background: the reference's conductivity; by default from its size.
+            refine: whether to move the edges until the solver explains the voltages.
+            check: whether to raise `ProtocolMismatch` for voltages that do not fit the rig.
+        """
+        model, (calibration, encoding, canvas, _) = self.model, self.learned
+        if rig is not None and (difference := rig_difference(model, rig)):
+            raise ValueError(f"The network was trained for another rig: {difference}.")
+        frames, reference = as_frames(voltages, model, "voltages"), mean_frame(reference, model)
+        require_room(len(frames), len(model.mesh.cells) + 2 * RASTER**2)
+        if check:
+            check_protocol(model, reference)
+            check_against_reference(frames, reference)
+        if background is None:
+            background = self.background * _voltage_scale(rig or model) / _voltage_scale(model) / abs(calibration.gain(reference))
+
+        coordinates, left = np.empty((len(frames), len(encoding.powers))), np.empty(len(frames))
+        for rows, _ in blocks(frames, reference):
+            coordinates[rows], left[rows] = encoding.reduce(calibration.changes(frames[rows], reference))
+        logits = self._logits(coordinates, left)
+        signal, unexplained = (coordinates**2).sum(axis=1), np.empty(len(frames))
+        values = np.empty((len(frames), len(model.mesh.cells)))
+        for row in progress(range(len(frames)), "Frames"):
+            errors = encoding.errors(coordinates[row], left[row], self.model_error)
+            logits[row], rest = self._refiner.refine(logits[row], coordinates[row], errors, STEPS * refine)
+            values[row], unexplained[row] = self._refiner.ratios(logits[row]), rest @ rest
+
+        floor = 1e-8 * len(encoding.basis)  # so that a frame with no change has no misfit
+        excess = (unexplained - 3 * len(encoding.powers) * left).clip(0)
+        _warn_out_of_depth(np.sqrt(excess / (signal + 100 * floor)))
+        outside = encoding.spare * left
+        misfit = np.sqrt((unexplained + outside) / (signal + outside + floor))
+        pick = 0 if np.ndim(voltages) == 1 else slice(None)
+        return LearnedReconstruction(
+            body=model.body,
+            values=background * _shown(values, absolute)[pick],
+            absolute=absolute,
+            unit=(rig or model).unit,
+            background=np.full(len(frames), background)[pick],
+            contact_impedance=np.tile((rig or model).contact_impedance, (len(frames), 1))[pick],
+            misfit=misfit[pick],
+            canvas=canvas,
+            logits=logits,
+        )
+
+    def save(self, path: PathLike) -> None:
+        details = {"background": self.background, "sizes": self.sizes, "model_error": self.model_error}
+        storage.store(path, *FORMAT, details, storage.named_leaves(self.learned) | to_arrays(self.model))
+
+    @staticmethod
+    def load(path: PathLike) -> "LearnedImager":
+        details, arrays = storage.fetch(path, *FORMAT)
+        calibration, encoding, canvas = (
+            kind(*(arrays[f"{kind.__name__.lower()}/{name}"] for name in kind._fields))
+            for kind in (Calibration, Encoding, Canvas)
+        )
+        sizes: Any = tuple(details["sizes"])
+        shapes = blank(GatedNetwork, encoding.inputs, canvas.outputs, *sizes)[1]
+        learned = storage.with_leaves(Learned(calibration, encoding, canvas, shapes), arrays)
+        return LearnedImager(from_arrays(arrays), details["background"], learned, sizes, details["model_error"])
+
+    @cached_property
+    def _refiner(self) -> Refiner:
+        return Refiner(self.model, self.background, *self.learned[:3])
+
+    @cached_property
+    def _averaging(self) -> Any:
+        return self.learned.canvas.averaging(self.learned.encoding.moves).astype(np.float32)
+
+    def _logits(self, coordinates: Floats, left: Floats) -> Floats:
+        """(frames, C, RASTER²): the mean over all the rig's symmetries, whose errors differ."""
+        _, encoding, canvas, network = self.learned
+        sizes, fields = (encoding.inputs, canvas.outputs, *self.sizes), len(canvas.extremes)
+        logits, on_device = np.empty((len(left), fields, RASTER**2)), jax.device_put((encoding, network))
+        for first in range(0, len(left), CHUNK):
+            rows = np.arange(first, first + CHUNK).clip(max=len(left) - 1)
+            knots = np.asarray(_knots(sizes, *on_device, coordinates[rows], left[rows]))
+            logits[rows] = (self._averaging @ knots).T.reshape(CHUNK, fields, -1)
+        return logits
+
+
+@partial(jax.jit, static_argnums=0)
+def _knots(sizes: tuple[int, ...], encoding: Encoding, weights: Any, coordinates: Array, left: Array) -> Array:
+    """(S KNOTS², frames C)"""
+    features = encoding.features(jnp.einsum("sij,fj->sfi", encoding.actions, coordinates), left)
+    outputs = nnx.merge(blank(GatedNetwork, *sizes)[0], weights)(features.astype(jnp.float32))
+    return outputs.reshape(len(outputs), -1, KNOTS**2).swapaxes(1, 2).reshape(len(outputs) * KNOTS**2, -1)
+
+
+def _shown(ratios: Floats, absolute: bool) -> Floats:
+    return ratios if absolute else (ratios - 1).clip(max=LARGEST_RISE)
+
+
+def _voltage_scale(model: EIT) -> float:
+    """What the voltages of one shape of body are in proportion to, at a given conductivity."""
+    return float(abs(model.protocol.currents).max() * abs(model.protocol.probes).max() / model.depth)
+
+
+def _warn_out_of_depth(misfits: Floats) -> None:
+    if len(poor := np.flatnonzero(misfits > OUT_OF_DEPTH)):
+        others = f" and {len(poor) - 1} more" if len(poor) > 1 else ""
+        warnings.warn(
+            f"The network is out of its depth in frame {poor[0] + 1}{others}: its image leaves "
+            f"{misfits[poor[0]]:.0%} of the change unexplained, beyond the noise. The body is unlike "
+            "those it was trained on; compare a linear image.",
+            stacklevel=3,
+        )

@@ -1,0 +1,171 @@
+"""Train the default network for a rig, on fresh simulations of it."""
+
+import time
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxeit.arrays import Floats, require_counts, require_positive
+from jaxeit.learn.datasets import generate
+from jaxeit.learn.networks import GatedNetwork, built, weights_of
+from jaxeit.learn.trainer import History, train
+from jaxeit.reconstruct.learned.canvas import Canvas
+from jaxeit.reconstruct.learned.encoding import MOST_ELECTRODES, Calibration, Encoding
+from jaxeit.reconstruct.learned.imager import Learned, LearnedImager
+from jaxeit.tomography.eit import EIT
+from jaxeit.tomography.phantoms import Objects, Phantoms
+
+BATCH, PARTS, STEPS_PER_ROUND = 512, 32, 100
+FRESH, RIGS, VALIDATION = 4096, 8, 1024  # phantoms for each round; rigs that share them; phantoms
+PROBED = 32  # points along each side at which a step compares the images
+MOST_CELLS = 50_000
+
+
+@dataclass(frozen=True)
+class Errors:
+    """How measurements may differ from the model. The defaults suit a real tank.
+
+    Attributes:
+        snr: the range of the noise, in decibels below the RMS voltage.
+        relative: whether the noise grows with each voltage, or is the same for all.
+        model: the range of further noise, as a share of the change that the objects cause.
+        contacts: the deviation of the logarithm of the contacts' level; a third of it for each.
+        drift: that of each contact between a frame and its reference; a third for the background.
+        shape: how far the body is bent, as a share of its radius.
+    """
+
+    snr: tuple[float, float] = (35, 85)
+    relative: bool = True
+    model: tuple[float, float] = (3e-3, 0.05)
+    contacts: float = 1.5
+    drift: float = 0.02
+    shape: float = 0.01
+
+
+class _Examples(NamedTuple):
+    objects: Objects
+    changes: Array
+
+
+def train_imager(
+    model: EIT,
+    background: float,
+    phantoms: Phantoms | None = None,
+    errors: Errors | None = None,
+    *,
+    width: int = 320,
+    depth: int = 4,
+    seed: int = 0,
+    **training: Any,
+) -> tuple[LearnedImager, History]:
+    """A network that images these phantoms in this rig, and its losses as it learned.
+
+    Each round has new phantoms. The rig's symmetries multiply them, and each use has new noise.
+
+    Args:
+        background: about the conductivity of the body, in the model's unit. It matters only
+            through the contacts; an image is relative to its reference.
+        width, depth: of the network.
+        training: `minutes` or `steps`, and other options for `train`, such as `checkpoint`.
+    """
+    began, phantoms, errors = time.monotonic(), phantoms or Phantoms(model.mesh), errors or Errors()
+    require_positive(background=background, model_error=errors.model)
+    require_counts(width=width, depth=depth)
+    if model.protocol.electrodes > MOST_ELECTRODES or len(model.mesh.cells) > MOST_CELLS:
+        raise ValueError(f"Training takes up to {MOST_ELECTRODES} electrodes and {MOST_CELLS:,} cells.")
+    if np.iscomplexobj(model.contact_impedance):
+        raise ValueError("Images are made from real voltages and contacts: pass the real parts.")
+    calibration = Calibration.of(model, background, errors.relative)
+
+    def examples(split: str, number: int, count: int) -> _Examples:
+        parts = []
+        for rig in range(number * RIGS, (number + 1) * RIGS):
+            varied = _varied(model, errors, np.random.default_rng([seed, len(split), rig]))
+            sample = Partial(_example, phantoms, model.mesh, varied, np.array([background, errors.drift]))
+            objects, frames = generate(sample, count // RIGS, split, seed=seed, first=rig * count // RIGS)
+            parts.append(_Examples(objects, calibration.changes(frames, np.asarray(varied(background)))))
+        return jax.tree.map(lambda *each: np.concatenate(each), *parts)
+
+    def reduced(examples: _Examples) -> Any:
+        return _single(_Examples(examples.objects, examples.changes @ encoding.basis))
+
+    first = examples("train", 0, FRESH)
+    encoding, canvas = Encoding.of(model, calibration, np.asarray(first.changes)), Canvas.of(model.mesh, phantoms.ratios)
+    validation = jax.tree.map(lambda x: x[:: FRESH // VALIDATION], reduced(examples("validation", 0, FRESH)))
+    network = built(GatedNetwork, encoding.inputs, canvas.outputs, width, depth, seed=seed)
+    options = {"batch": BATCH, "steps_per_round": STEPS_PER_ROUND, "learning_rate": 3e-3, "weight_decay": 0.02}
+    network, history = train(
+        network,
+        Partial(_loss, errors, *_single((phantoms, encoding, canvas))),
+        lambda number: reduced(examples("train", number, FRESH) if number else first),
+        validation,
+        seed=seed,
+        seconds_spent=time.monotonic() - began,
+        **options | training,
+    )
+    learned = Learned(calibration, encoding, canvas, jax.device_get(weights_of(network)))
+    return LearnedImager(model, float(background), learned, (width, depth), float(np.sqrt(np.prod(errors.model)))), history
+
+
+def _varied(model: EIT, errors: Errors, random: np.random.Generator) -> EIT:
+    """The rig as it might really be: other contacts, and a body bent by a few long waves."""
+    logs = random.normal() + random.normal(size=model.protocol.electrodes) / 3
+    nodes, radius = np.asarray(model.mesh.nodes), model.mesh.radius
+    waves = np.cos(nodes @ random.normal(0, 2 / radius, (2, 8)) + random.uniform(0, 2 * np.pi, 8))
+    bend = waves @ random.normal(0, random.uniform() * errors.shape * radius / 2, (8, 2))
+    return model.replace(contact_impedance=model.contact_impedance * np.exp(errors.contacts * logs), nodes=nodes + bend)
+
+
+def _example(phantoms: Phantoms, mesh: Any, model: EIT, levels: Floats, key: Array) -> tuple[Objects, Array]:
+    (background, drift), keys = levels, jax.random.split(key, 3)
+    objects, drifts = phantoms.draw(keys[0]), drift * jax.random.normal(keys[1], (1 + model.protocol.electrodes,))
+    # Some are cut as raggedly as other programs' phantoms are.
+    ratios = phantoms.on(objects, mesh, (4 * jax.random.uniform(keys[2]) - 0.5).clip(0, 1))
+    drifted = model.replace(contact_impedance=model.contact_impedance * jnp.exp(drifts[1:]))
+    return objects, drifted(background * jnp.exp(drifts[0] / 3) * ratios)
+
+
+def _loss(errors: Errors, phantoms: Phantoms, encoding: Encoding, canvas: Canvas, network: Any, batch: _Examples, key: Array) -> Array:
+    """Cross-entropy on a grid that shifts from step to step, for moved and noisy copies."""
+    (count, size), keys = batch.changes.shape, jax.random.split(key, 4)
+    random = jax.random.uniform(keys[0], (2, count), jnp.float32)
+    normals = jax.random.normal(keys[1], (count, size + 1), jnp.float32)
+    # The batch is drawn at random, so each of its parts can take one symmetry.
+    which = (np.arange(PARTS) + jax.random.randint(keys[3], (), 0, 2**16)) % len(encoding.moves)
+    parts = jax.tree.map(lambda x: x.reshape(PARTS, -1, *x.shape[1:]), batch)
+    coordinates = (parts.changes @ jnp.asarray(encoding.actions)[which].mT).reshape(count, size)
+
+    snr = errors.snr[0] + random[0] * (errors.snr[1] - errors.snr[0])
+    share = errors.model[0] * (errors.model[1] / errors.model[0]) ** random[1]
+    # The model's errors keep to reciprocity, so only the noise shows in what is left.
+    variance = 10 ** (-snr / 10) + share**2 * (coordinates**2).sum(axis=1) / len(encoding.basis)
+    left = 10 ** (-snr / 10) * jnp.exp(normals[:, -1] * (2 / max(encoding.spare, 1)) ** 0.5)
+    features = encoding.features(coordinates + jnp.sqrt(variance)[:, None] * normals[:, :-1], left)
+
+    across, down = (jnp.arange(PROBED) + jax.random.uniform(keys[2], (2, 1), jnp.float32)) / PROBED
+    logits = canvas.spline(network(features), across, down).reshape(count, -1, PROBED**2)
+    points = canvas.points(across, down).reshape(-1, 2)
+    origins = (points - encoding.moves[:, None, :, 2]) @ encoding.moves[:, :, :2]
+
+    def labels(objects: Objects, points: Array) -> Any:
+        # One object at a time, which XLA fuses into a single vectorised pass.
+        each = (jax.tree.map(lambda x, k=k: x[k : k + 1], objects) for k in range(len(objects.ratio)))
+        return sum(canvas.labels(x.ratio) * (phantoms.depths(x, points) > 0) for x in each)
+
+    wanted = jax.vmap(jax.vmap(labels, (0, None)))(parts.objects, origins[which]).reshape(logits.shape)
+    top = jax.lax.stop_gradient(logits.max(axis=1).clip(0))
+    normaliser = top + jnp.log(jnp.exp(-top) + jnp.exp(logits - top[:, None]).sum(axis=1))
+    is_near = phantoms.clearance(points) > -0.03 * (canvas.extent[1] - canvas.extent[0])
+    return ((normaliser - (wanted * logits).sum(axis=1)) * is_near).sum() / (count * is_near.sum())
+
+
+def _single(tree: Any) -> Any:
+    """With its floats in single precision."""
+    return jax.tree.map(lambda x: x.astype(np.float32) if eqx.is_inexact_array(x) else x, tree)
