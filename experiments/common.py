@@ -8,14 +8,18 @@ from typing import Any
 from jaxeit.files import writing
 
 
-def parser(description: str | None, subject: str = "eit", *, quick: bool = False) -> argparse.ArgumentParser:
+def parser(
+    description: str | None, subject: str = "eit", *, quick: bool = False
+) -> argparse.ArgumentParser:
     """With `--out`, `--data` and, if asked for, `--quick`."""
     result = argparse.ArgumentParser(description=description)
     result.add_argument("--out", type=Path, default=Path("experiments/results"))
     data = Path("../shared/data", subject)
     result.add_argument("--data", type=Path, default=data, help="public data")
     if quick:
-        result.add_argument("--quick", action="store_true", help="a small run, to check that it works")
+        result.add_argument(
+            "--quick", action="store_true", help="a small run, to check that it works"
+        )
     return result
 
 

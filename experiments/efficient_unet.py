@@ -29,9 +29,9 @@ ASSUMPTIONS = [
     "Circles have radii of 15 to 45 mm, and keep 1 mm from each other and from the wall.",
     "The contact impedance is 0.01 ohm m2, and the pipe 1 m deep.",
     "An SNR is that of white noise against each frame's RMS voltage. The reference has no noise.",
-    "The map holds the logarithm of each voltage over the empty pipe's, and is enlarged bilinearly.",
+    "The map holds the logarithm of each voltage over the empty pipe's, enlarged bilinearly.",
     "Training adds noise between 30 and 70 dB.",
-    "The paper's fifth of the samples chooses the checkpoint; scores are on others, from a finer mesh.",
+    "The held-out fifth chooses the checkpoint; scores are on new samples from a finer mesh.",
     "On a CPU, batches are 32 and the peak rate 2e-3, since few steps fit the time.",
 ]
 
@@ -40,7 +40,9 @@ def impedance_maps(voltages: Array, reference: Floats) -> Array:
     """(frames, 64, 64) from a row for each drive pair and a column for each measuring pair."""
     drive, probe = je.Protocol.adjacent(16).pairs.T
     logs = jnp.log((voltages / reference).clip(0.05)).astype(jnp.float32)
-    return resized(jnp.zeros((len(logs), 16, 16, 1), logs.dtype).at[:, drive, probe, 0].set(logs), 64)[..., 0]
+    return resized(
+        jnp.zeros((len(logs), 16, 16, 1), logs.dtype).at[:, drive, probe, 0].set(logs), 64
+    )[..., 0]
 
 
 def loss(reference: Floats, network: Any, batch: dict[str, Array], key: Array) -> Array:
@@ -51,13 +53,17 @@ def loss(reference: Floats, network: Any, batch: dict[str, Array], key: Array) -
 
 
 @nnx.jit
-def chances(network: Any, voltages: Array, reference: Floats) -> Array:
+def chances(network: Any, voltages: Any, reference: Floats) -> Array:
     return nnx.sigmoid(network(impedance_maps(voltages, reference)))
 
 
 def imaged(network: Any, inside: Floats, voltages: Floats, reference: Floats) -> Floats:
     parts = [chances(network, part, reference) for part in np.split(voltages, len(voltages) // 20)]
-    return np.where(inside, pipes.BACKGROUND + (pipes.OBJECTS - pipes.BACKGROUND) * np.concatenate(parts), np.nan)
+    return np.where(
+        inside,
+        pipes.BACKGROUND + (pipes.OBJECTS - pipes.BACKGROUND) * np.concatenate(parts),
+        np.nan,
+    )
 
 
 def linear(model: je.EIT, voltages: Floats, reference: Floats) -> Floats:
@@ -68,7 +74,9 @@ def linear(model: je.EIT, voltages: Floats, reference: Floats) -> Floats:
 def main() -> None:
     parser = common.parser(__doc__, quick=True)
     parser.add_argument("--minutes", type=float, default=8, help="for each published network")
-    parser.add_argument("--paper", action="store_true", help="222 epochs, in batches of 128, at 1e-4")
+    parser.add_argument(
+        "--paper", action="store_true", help="222 epochs, in batches of 128, at 1e-4"
+    )
     parser.add_argument("--checkpoints", type=Path, help="a folder to resume from")
     options, coarse, fine = parser.parse_args(), pipes.pipe(), pipes.pipe(refinement=2.2)
     count, began = 640 if options.quick else SAMPLES, time.perf_counter()
@@ -77,20 +85,42 @@ def main() -> None:
     results: dict[str, Any] = {"generating_seconds": time.perf_counter() - began, "training": {}}
     test = je.generate(pipes.sampler(fine), 20 if options.quick else 500, "test")
 
-    schedule: dict[str, Any] = {"batch": 32, "learning_rate": 2e-3, "steps_per_round": 2 if options.quick else 50}
+    schedule: dict[str, Any] = {
+        "batch": 32,
+        "learning_rate": 2e-3,
+        "steps_per_round": 2 if options.quick else 50,
+    }
     schedule |= {"steps": 2} if options.quick else {"minutes": options.minutes}
     if options.paper:
         epoch = len(data["mask"]) // 128
-        schedule = {"batch": 128, "learning_rate": 1e-4, "steps_per_round": epoch, "steps": EPOCHS * epoch}
+        schedule = {
+            "batch": 128,
+            "learning_rate": 1e-4,
+            "steps_per_round": epoch,
+            "steps": EPOCHS * epoch,
+        }
     else:  # all of it would take as long to judge as a round to train
         validation = jax.tree.map(lambda x: x[:128], validation)
     default = je.pretrained("pipe16")
-    methods: dict[str, Any] = {"default": default, "default, unrefined": partial(default, refine=False)}
+    methods: dict[str, Any] = {
+        "default": default,
+        "default, unrefined": partial(default, refine=False),
+    }
     for kind in EfficientUNet, DensePSPNet:
         name, objective = kind.__name__, partial(loss, np.asarray(coarse(pipes.BACKGROUND)))
         checkpoint = options.checkpoints and options.checkpoints / f"{name}.npz"
-        network, history = je.train(built(kind), objective, data, validation, weight_decay=0.01, checkpoint=checkpoint, **schedule)
-        results["training"][name] = schedule | {"epochs": history.steps[-1] * schedule["batch"] / len(data["mask"])}
+        network, history = je.train(
+            built(kind),
+            objective,
+            data,
+            validation,
+            weight_decay=0.01,
+            checkpoint=checkpoint,
+            **schedule,
+        )
+        results["training"][name] = schedule | {
+            "epochs": history.steps[-1] * schedule["batch"] / len(data["mask"])
+        }
         methods[name] = partial(imaged, network, je.Pixels(fine.mesh).inside)
     methods["linear, clipped"] = partial(linear, coarse)
 
@@ -103,7 +133,12 @@ def main() -> None:
                 pictures[f"{name}\n{label}"] = images[:8]
     truths = np.where(test["mask"][:8], pipes.OBJECTS, pipes.BACKGROUND) + 0 * images[:8]
     sheet = je.plot.comparison({"truth": truths} | pictures, "Conductivity (S/m)")
-    results |= {"test_phantoms": len(test["mask"]), "scores": rows, "paper": PAPER, "assumptions": ASSUMPTIONS}
+    results |= {
+        "test_phantoms": len(test["mask"]),
+        "scores": rows,
+        "paper": PAPER,
+        "assumptions": ASSUMPTIONS,
+    }
     common.save(options.out, "efficient_unet", results, {"efficient_unet": sheet})
 
 

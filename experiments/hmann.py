@@ -26,7 +26,10 @@ SETS = {
     "disc": (75_000, ("circle", "triangle", "square")),
     "lung": (45_000, ("circle", "hollow circle")),
 }
-UNSEEN = {"hollow square": ("hollow square", (0.03, 0.045)), "very small": ("circle", (0.007, 0.01))}
+UNSEEN = {
+    "hollow square": ("hollow square", (0.03, 0.045)),
+    "very small": ("circle", (0.007, 0.01)),
+}
 ERRORS = je.Errors(snr=(80, 120), model=(1e-3, 0.01), contacts=0.1, drift=0, shape=0)
 PAPER = {"GVSPM": 0.527, "TSVD": 0.606, "BP": 0.788, "MANN": 0.830, "HMANN": 0.870}
 ASSUMPTIONS = [
@@ -68,9 +71,13 @@ def published(data: Any, validation: Any, reference: Floats, layers: int, steps:
         return ((network(batch[0]) - batch[1]) ** 2).mean()
 
     pairs = [(inputs(each["voltages"], reference), each["change"]) for each in (data, validation)]
-    options: dict[str, Any] = {"steps": steps, "steps_per_round": min(steps, 1000), "learning_rate": 5e-3}
+    options: dict[str, Any] = {
+        "steps": steps,
+        "steps_per_round": min(steps, 1000),
+        "learning_rate": 5e-3,
+    }
     network = je.train(song_network(40, 576, layers, rngs=nnx.Rngs(0)), loss, *pairs, **options)[0]
-    return lambda voltages, reference: np.asarray(network(inputs(voltages, reference)))
+    return lambda voltages, reference: np.asarray(network(jnp.asarray(inputs(voltages, reference))))
 
 
 def correlations(images: Floats, truths: Floats) -> Floats:
@@ -79,10 +86,15 @@ def correlations(images: Floats, truths: Floats) -> Floats:
 
 def tuned(model: je.EIT, validation: Any, choices: list[Any]) -> Method:
     def method(choice: Any) -> Method:
-        return lambda *frames: je.difference(model, *frames, choice, contact_drift=0).values
+        return lambda frames, reference: (
+            je.difference(model, frames, reference, choice, contact_drift=0).values
+        )
 
     frames, truths = (validation[name][:300] for name in ("voltages", "change"))
-    return max(map(method, choices), key=lambda each: correlations(each(frames, np.asarray(model(1.0))), truths).mean())
+    return max(
+        map(method, choices),
+        key=lambda each: correlations(each(frames, np.asarray(model(1.0))), truths).mean(),
+    )
 
 
 def study(name: str, minutes: float, quick: bool) -> tuple[dict[str, Any], Any]:
@@ -109,33 +121,48 @@ def study(name: str, minutes: float, quick: bool) -> tuple[dict[str, Any], Any]:
         "MANN": mann,
         "HMANN": lambda *frames: np.asarray(hadamard(mann(*frames))),
         "HMANN, plain square": lambda *frames: np.asarray(hadamard(mann(*frames), keep_sign=False)),
-        "default": lambda *frames: imager.reconstruct(*frames).values.reshape(-1, 576, 4).mean(axis=2),
+        "default": lambda *frames: (
+            imager.reconstruct(*frames).values.reshape(-1, 576, 4).mean(axis=2)
+        ),
     }
 
     rows, pictures = [], dict[str, list[Floats]]()
-    families = {"as trained": phantoms} | {label: family(*each, 1) for label, each in UNSEEN.items()}
+    families = {"as trained": phantoms} | {
+        label: family(*each, 1) for label, each in UNSEEN.items()
+    }
     for label, each in families.items():
         size = tested if each is phantoms else tested // 10
         test = je.generate(Partial(sample, finest, finest.mesh, each), size, "test")
         truths, shown = test["change"], 5 if each is phantoms else 2
-        images = {method: run(test["voltages"], np.asarray(finest(1.0))) for method, run in methods.items()}
+        images = {
+            method: run(test["voltages"], np.asarray(finest(1.0)))
+            for method, run in methods.items()
+        }
         of_mann = correlations(images["MANN"], truths)
         for method, values in images.items():
             scores = correlations(values, truths)
-            rows.append({
-                "targets": label,
-                "method": method,
-                "correlation": scores.mean(),
-                "best": scores.max(),
-                "rmse": np.sqrt(((values - truths) ** 2).mean(axis=1)).mean(),
-                "amplitude_kept": np.mean((values * truths).sum(axis=1) / (truths**2).sum(axis=1)),
-                "above_mann": (scores > of_mann).mean(),
-                "most_over_mann": (scores / of_mann.clip(0.3)).max() - 1,
-            })
+            rows.append(
+                {
+                    "targets": label,
+                    "method": method,
+                    "correlation": scores.mean(),
+                    "best": scores.max(),
+                    "rmse": np.sqrt(((values - truths) ** 2).mean(axis=1)).mean(),
+                    "amplitude_kept": np.mean(
+                        (values * truths).sum(axis=1) / (truths**2).sum(axis=1)
+                    ),
+                    "above_mann": (scores > of_mann).mean(),
+                    "most_over_mann": (scores / of_mann.clip(0.3)).max() - 1,
+                }
+            )
         for method, values in ({"truth": truths} | images).items():
-            pictures.setdefault(method, []).extend(je.Pixels(body.mesh, 96).to_image(values[:shown]))
+            pictures.setdefault(method, []).extend(
+                je.Pixels(body.mesh, 96).to_image(values[:shown])
+            )
     del pictures["HMANN, plain square"]
-    return {f"{name}_generating_seconds": seconds, name: rows}, je.plot.comparison(pictures, "Change in conductivity (S/m)")
+    return {f"{name}_generating_seconds": seconds, name: rows}, je.plot.comparison(
+        pictures, "Change in conductivity (S/m)"
+    )
 
 
 def main() -> None:

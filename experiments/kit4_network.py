@@ -1,4 +1,4 @@
-"""A network trained on simulation alone, on measured KIT4 files: `python -m experiments.kit4_network`."""
+"""A network trained on simulation, on KIT4 files: `python -m experiments.kit4_network`."""
 
 import tempfile
 from pathlib import Path
@@ -31,9 +31,15 @@ def main() -> None:
     }
     rows = {}
     for name, result in results.items():
-        counts = zip(KIT4_OBJECTS.items(), map(je.metrics.count_objects, result.image()), strict=True)
+        counts = zip(
+            KIT4_OBJECTS.items(), map(je.metrics.count_objects, result.image()), strict=True
+        )
         wrong = [case for (case, true), count in counts if count != true]
-        rows[name] = {"miscounted": wrong, "median_misfit": np.median(result.misfit), "worst_misfit": result.misfit.max()}
+        rows[name] = {
+            "miscounted": wrong,
+            "median_misfit": np.median(result.misfit),
+            "worst_misfit": result.misfit.max(),
+        }
     sheet = je.plot.sheet(results["network"], list(KIT4_OBJECTS))
     common.save(options.out, "kit4_network", rows, {"kit4_network": sheet})
 

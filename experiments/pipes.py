@@ -1,6 +1,6 @@
 """The pipe of Wan, Li and Gao's study, and the network that ships for it.
 
-`python -m experiments.pipes --minutes 30` trains `pretrained("pipe16")` and writes it into the package.
+`python -m experiments.pipes --minutes 28` trains `pretrained("pipe16")` into the package.
 """
 
 import argparse
@@ -56,12 +56,17 @@ def main() -> None:
     from jaxeit.apps.pretrained import path_of
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument("--minutes", type=float, default=28)
     parser.add_argument("--out", type=Path, default=path_of("pipe16"))
     parser.add_argument("--checkpoint", type=Path, help="to resume from")
     options, model = parser.parse_args(), pipe()
     imager, history = je.train_imager(
-        model, BACKGROUND, circles(model), ERRORS, minutes=options.minutes, checkpoint=options.checkpoint
+        model,
+        BACKGROUND,
+        circles(model),
+        ERRORS,
+        minutes=options.minutes,
+        checkpoint=options.checkpoint,
     )
     imager.save(options.out)
     print(f"{history.steps[-1]:.0f} steps; validation loss {history.validation.min():.5f}")

@@ -18,12 +18,12 @@ if "JAX_ENABLE_X64" not in os.environ:
 if TYPE_CHECKING:
     from jaxeit import plot as plot
     from jaxeit._api import *  # noqa: F403
+    from jaxeit.apps.pretrained import pretrained as pretrained
     from jaxeit.infer.kernel import DREAMZS as DREAMZS
     from jaxeit.io.rigs import read_rig as read_rig
     from jaxeit.learn.surrogate import Surrogate as Surrogate
     from jaxeit.learn.surrogate import train_surrogate as train_surrogate
     from jaxeit.learn.trainer import train as train
-    from jaxeit.apps.pretrained import pretrained as pretrained
     from jaxeit.reconstruct.learned.imager import LearnedImager as LearnedImager
     from jaxeit.reconstruct.learned.training import Errors as Errors
     from jaxeit.reconstruct.learned.training import train_imager as train_imager

@@ -9,7 +9,9 @@ NAMES = ("pipe16",)
 
 def path_of(name: str) -> Path:
     if name not in NAMES:
-        raise ValueError(f"There is no pretrained network {name!r}. Choose from {', '.join(NAMES)}.")
+        raise ValueError(
+            f"There is no pretrained network {name!r}. Choose from {', '.join(NAMES)}."
+        )
     return Path(__file__).with_name("weights") / f"{name}.npz"
 
 

@@ -37,8 +37,13 @@ def load_imager(source: PathLike) -> Any:
     return pretrained(str(source)) if is_name else LearnedImager.load(source)
 
 
-def load(data: Sequence[PathLike], reference: PathLike | None = None, rig: PathLike | None = None, known: EIT | None = None) -> Measurements:
-    """Read KIT4 or KTC2023 files; or, with a rig file or a `known` model, CSV, NPY or MAT frames."""
+def load(
+    data: Sequence[PathLike],
+    reference: PathLike | None = None,
+    rig: PathLike | None = None,
+    known: EIT | None = None,
+) -> Measurements:
+    """Read KIT4 or KTC2023 files; or, with a rig or a `known` model, CSV, NPY or MAT frames."""
     sources = [*data, *([] if reference is None else [reference])]
     if rig is None and known is not None and not all(map(_may_be_tank, sources)):
         model, stacks = known, [read_frames(source, known.protocol) for source in sources]

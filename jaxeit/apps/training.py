@@ -41,7 +41,9 @@ def output_paths(out: PathLike) -> list[Path]:
     return [Path(out), Path(f"{out}.png"), Path(f"{out}.checkpoint")]
 
 
-def finish(imager: LearnedImager, history: History, phantoms: Phantoms, paths: Sequence[Path]) -> str:
+def finish(
+    imager: LearnedImager, history: History, phantoms: Phantoms, paths: Sequence[Path]
+) -> str:
     """Save the network, test it on a finer mesh, draw the test, and report."""
     from jaxeit import plot
 
@@ -64,7 +66,10 @@ def finish(imager: LearnedImager, history: History, phantoms: Phantoms, paths: S
     with writing(paths[1]) as (draft,):
         rows = {name: each[:SHOWN] for name, each in images.items()}
         plot.comparison(rows, "Contrast: -1 insulator, 1 metal").savefig(draft, dpi=100)
-    ours, theirs = (np.nanmean(list(map(metrics.correlation, images[x], images["truth"]))) for x in ("network", "linear"))
+    ours, theirs = (
+        np.nanmean(list(map(metrics.correlation, images[x], images["truth"])))
+        for x in ("network", "linear")
+    )
     return (
         f"Trained for {history.steps[-1]:,.0f} steps, with {len(imager.learned.encoding.moves)} "
         f"symmetries; validation loss {history.validation.min():.4f}.\n"

@@ -42,7 +42,9 @@ def reconstruct(
     from jaxeit.reconstruct.catalogue import METHODS, PRIORS
 
     if network is not None and (method or uncertainty or strength is not None or not reference):
-        raise ValueError("--model needs a --reference, and takes no --method, --strength or --uncertainty.")
+        raise ValueError(
+            "--model needs a --reference, and takes no --method, --strength or --uncertainty."
+        )
     method = (method or "gaussian").lower()
     if method not in METHODS:
         raise ValueError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")

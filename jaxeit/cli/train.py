@@ -20,7 +20,9 @@ def train(
     background: Annotated[float, Option(help="About the body's conductivity, in S/m.")] = 0.03,
     shape: Annotated[list[str] | None, Option(help=SHAPE)] = None,
     objects: Annotated[tuple[int, int], Option(help="The fewest and the most.")] = (1, 4),
-    radius: Annotated[Span | None, Option(help="The objects' least and greatest, in metres.")] = None,
+    radius: Annotated[
+        Span | None, Option(help="The objects' least and greatest, in metres.")
+    ] = None,
     ratio: Annotated[Span | None, Option(help=RATIO)] = None,
     seed: Annotated[int, Option(min=0, help="For the phantoms and the first weights.")] = 0,
 ) -> None:
@@ -36,7 +38,12 @@ def train(
     family: dict[str, Any] = {"shapes": [each.lower() for each in shape]} if shape else {}
     family |= {"ratios": [ratio]} if ratio else {}
     phantoms = Phantoms(model.mesh, count=objects, radius=radius, **family)
-    budget = {"steps": steps, "minutes": 10 if minutes is None and steps is None else minutes}
-    imager, history = train_imager(model, background, phantoms, seed=seed, checkpoint=paths[2], **budget)
+    budget: dict[str, Any] = {
+        "steps": steps,
+        "minutes": 10 if minutes is None and steps is None else minutes,
+    }
+    imager, history = train_imager(
+        model, background, phantoms, seed=seed, checkpoint=paths[2], **budget
+    )
     print(training.finish(imager, history, phantoms, paths))
     print(f"Wrote {paths[0]} and {paths[1]}")

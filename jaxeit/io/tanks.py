@@ -26,7 +26,9 @@ class Tank:
     contact_impedance: float  # only where the fit to the reference starts
 
     def model(self, protocol: Protocol, **mesh_options: Any) -> EIT:
-        body = disc(self.electrodes, self.radius, width=self.width, clockwise=self.clockwise, **mesh_options)
+        body = disc(
+            self.electrodes, self.radius, width=self.width, clockwise=self.clockwise, **mesh_options
+        )
         return EIT(*body, protocol, self.contact_impedance, depth=self.depth)
 
 

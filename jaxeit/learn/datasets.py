@@ -24,7 +24,9 @@ FORMAT = "dataset shard", 1
 SHARD_BYTES, MAX_BYTES = 2**26, 2**33
 
 
-def generate(sample: Sample, count: int, split: str = "train", *, seed: int = 0, first: int = 0) -> Any:
+def generate(
+    sample: Sample, count: int, split: str = "train", *, seed: int = 0, first: int = 0
+) -> Any:
     """`count` samples, stacked, through `simulate`.
 
     Each depends on the seed, the split's name and its own number alone. So splits are disjoint, and
@@ -59,11 +61,15 @@ class Dataset:
                 raise ValueError(f"{folder} lacks shard {number}. Finish it with `Dataset.write`.")
 
     @staticmethod
-    def write(folder: PathLike, sample: Sample, count: int, split: str = "train", *, seed: int = 0) -> "Dataset":
+    def write(
+        folder: PathLike, sample: Sample, count: int, split: str = "train", *, seed: int = 0
+    ) -> "Dataset":
         """Generate the shards that the folder does not hold yet."""
         require_counts(count=count)
         probe = generate(sample, 4, split, seed=seed)
-        if not isinstance(probe, dict) or not all(isinstance(x, np.ndarray) for x in probe.values()):
+        if not isinstance(probe, dict) or not all(
+            isinstance(x, np.ndarray) for x in probe.values()
+        ):
             raise ValueError("A sample that is stored must be a dict of arrays.")
         each = max(1, SHARD_BYTES // _bytes_of(sample))
         details = {"count": int(count), "each": each, "split": split, "seed": int(seed)}

@@ -1,4 +1,6 @@
-"""Two published image encoders. Each gives its features at 1/2, 1/4, ... 1/32 of the image's side."""
+"""Two published image encoders. Each gives its features at 1/2 to 1/32 of the image's side."""
+
+from typing import Any
 
 import jax.numpy as jnp
 from flax import nnx
@@ -22,11 +24,20 @@ DENSE_LAYERS, GROWTH = (6, 12, 24, 16), 32
 class _Inverted(nnx.Module):
     """MBConv: widen, filter each channel, squeeze and excite, and narrow again."""
 
-    def __init__(self, inputs: int, outputs: int, expansion: int, size: int, stride: int, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, expansion: int, size: int, stride: int, rngs: nnx.Rngs
+    ) -> None:
         wide, squeezed = inputs * expansion, inputs // 4
         widen = [normed(inputs, wide, 1, nnx.silu, rngs)] if expansion > 1 else []
-        self.filter = nnx.Sequential(*widen, Depthwise(wide, size, stride, rngs=rngs), batch_norm(wide, rngs), nnx.silu)
-        self.excite = nnx.Sequential(nnx.Linear(wide, squeezed, rngs=rngs), nnx.silu, nnx.Linear(squeezed, wide, rngs=rngs), nnx.sigmoid)
+        self.filter = nnx.Sequential(
+            *widen, Depthwise(wide, size, stride, rngs=rngs), batch_norm(wide, rngs), nnx.silu
+        )
+        self.excite = nnx.Sequential(
+            nnx.Linear(wide, squeezed, rngs=rngs),
+            nnx.silu,
+            nnx.Linear(squeezed, wide, rngs=rngs),
+            nnx.sigmoid,
+        )
         self.narrow = normed(wide, outputs, 1, nnx.identity, rngs)
 
     def __call__(self, images: Array) -> Array:
@@ -42,7 +53,7 @@ class EfficientNet(nnx.Module):
 
     def __init__(self, channels: int = 1, *, rngs: nnx.Rngs) -> None:
         blocks, inputs = [normed(channels, 32, 3, nnx.silu, rngs, 2)], 32
-        self.blocks = nnx.List(blocks)
+        self.blocks: Any = nnx.List(blocks)
         for expansion, size, stride, outputs, count in B0:
             for step in stride, *[1] * (count - 1):
                 self.blocks.append(_Inverted(inputs, outputs, expansion, size, step, rngs))
@@ -64,13 +75,25 @@ class DenseNet(nnx.Module):
     def __init__(self, channels: int = 1, *, rngs: nnx.Rngs) -> None:
         def layer(inputs: int) -> nnx.Sequential:
             bottleneck = normed(inputs, 4 * GROWTH, 1, nnx.relu, rngs)
-            return nnx.Sequential(batch_norm(inputs, rngs), nnx.relu, bottleneck, Convolution(4 * GROWTH, GROWTH, 3, rngs=rngs))
+            return nnx.Sequential(
+                batch_norm(inputs, rngs),
+                nnx.relu,
+                bottleneck,
+                Convolution(4 * GROWTH, GROWTH, 3, rngs=rngs),
+            )
 
         self.stem = normed(channels, 64, 7, nnx.relu, rngs, 2)
         pairs = list(zip(self.CHANNELS[1:], DENSE_LAYERS, strict=True))
-        self.blocks = nnx.List([nnx.List([layer(n) for n in range(last - count * GROWTH, last, GROWTH)]) for last, count in pairs])
+        self.blocks = nnx.List(
+            [
+                nnx.List([layer(n) for n in range(last - count * GROWTH, last, GROWTH)])
+                for last, count in pairs
+            ]
+        )
         self.norms = nnx.List([batch_norm(last, rngs) for last, _ in pairs])
-        self.transitions = nnx.List([Convolution(last, last // 2, 1, rngs=rngs) for last, _ in pairs[:-1]])
+        self.transitions = nnx.List(
+            [Convolution(last, last // 2, 1, rngs=rngs) for last, _ in pairs[:-1]]
+        )
 
     def __call__(self, images: Array) -> list[Array]:
         features = [self.stem(images)]

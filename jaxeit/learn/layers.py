@@ -18,7 +18,9 @@ def batch_norm(channels: int, rngs: nnx.Rngs) -> nnx.BatchNorm:
 class Convolution(nnx.Module):
     """With no bias. A size of 1 is a matrix product, which XLA trains much faster."""
 
-    def __init__(self, inputs: int, outputs: int, size: int, stride: int = 1, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, size: int, stride: int = 1, *, rngs: nnx.Rngs
+    ) -> None:
         shape = size, size, inputs, outputs
         self.kernel = nnx.Param(nnx.initializers.he_normal()(rngs.params(), shape, jnp.float32))
         self.stride = stride
@@ -28,14 +30,18 @@ class Convolution(nnx.Module):
         if len(kernel) == 1:
             return images @ kernel[0, 0]
         layout, padding = ("NHWC", "HWIO", "NHWC"), [(len(kernel) // 2,) * 2] * 2
-        return jax.lax.conv_general_dilated(images, kernel, (self.stride,) * 2, padding, dimension_numbers=layout)
+        return jax.lax.conv_general_dilated(
+            images, kernel, (self.stride,) * 2, padding, dimension_numbers=layout
+        )
 
 
 class Depthwise(nnx.Module):
     """Each channel by itself, as a sum of shifted slices: XLA's own form trains slowly on a CPU."""
 
     def __init__(self, channels: int, size: int, stride: int, *, rngs: nnx.Rngs) -> None:
-        self.kernel = nnx.Param(jax.random.normal(rngs.params(), (size, size, channels), jnp.float32) / size)
+        self.kernel = nnx.Param(
+            jax.random.normal(rngs.params(), (size, size, channels), jnp.float32) / size
+        )
         self.stride = stride
 
     def __call__(self, images: Array) -> Array:
@@ -49,9 +55,13 @@ class Depthwise(nnx.Module):
         return total
 
 
-def normed(inputs: int, outputs: int, size: int, activation: Activation, rngs: nnx.Rngs, stride: int = 1) -> nnx.Sequential:
+def normed(
+    inputs: int, outputs: int, size: int, activation: Activation, rngs: nnx.Rngs, stride: int = 1
+) -> nnx.Sequential:
     """A convolution, batch normalisation and an activation."""
-    return nnx.Sequential(Convolution(inputs, outputs, size, stride, rngs=rngs), batch_norm(outputs, rngs), activation)
+    return nnx.Sequential(
+        Convolution(inputs, outputs, size, stride, rngs=rngs), batch_norm(outputs, rngs), activation
+    )
 
 
 def resized(images: Array, side: int) -> Array:

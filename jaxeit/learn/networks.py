@@ -13,9 +13,15 @@ Network = TypeVar("Network", bound=nnx.Module)
 
 
 class MLP(nnx.Module):
-    """Dense layers of these widths, from the input's to the output's, with an activation between."""
+    """Dense layers of these widths, the input's first, with an activation between them."""
 
-    def __init__(self, widths: Sequence[int], activation: Callable[[Array], Array] = nnx.gelu, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self,
+        widths: Sequence[int],
+        activation: Callable[[Array], Array] = nnx.gelu,
+        *,
+        rngs: nnx.Rngs,
+    ) -> None:
         self.layers = nnx.List([nnx.Linear(a, b, rngs=rngs) for a, b in pairwise(widths)])
         self.activation = activation
 
@@ -35,7 +41,7 @@ def song_network(inputs: int, outputs: int, hidden_layers: int, *, rngs: nnx.Rng
     return MLP([*widths, outputs], nnx.tanh, rngs=rngs)
 
 
-def hadamard(changes: Array, keep_sign: bool = True) -> Array:
+def hadamard(changes: Any, keep_sign: bool = True) -> Array:
     """HMANN's step: images (..., E) scaled to a peak of 1, squared, and scaled back.
 
     It sharpens the strongest object and fades the rest. The paper's plain square, with `keep_sign`
@@ -49,9 +55,14 @@ class GatedNetwork(nnx.Module):
     """Residual blocks whose units multiply each other. It is nearly all matrix products, which is
     what a CPU does fastest."""
 
-    def __init__(self, inputs: int, outputs: int, width: int, depth: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, width: int, depth: int, *, rngs: nnx.Rngs
+    ) -> None:
         zeros: dict[str, Any] = {"kernel_init": nnx.initializers.zeros, "rngs": rngs}
-        self.first, self.last = nnx.Linear(inputs, width, rngs=rngs), nnx.Linear(width, outputs, **zeros)
+        self.first, self.last = (
+            nnx.Linear(inputs, width, rngs=rngs),
+            nnx.Linear(width, outputs, **zeros),
+        )
         self.gates = nnx.List([nnx.Linear(width, width, rngs=rngs) for _ in range(depth)])
         self.values = nnx.List([nnx.Linear(width, width, rngs=rngs) for _ in range(depth)])
         self.mixers = nnx.List([nnx.Linear(width, width, **zeros) for _ in range(depth)])

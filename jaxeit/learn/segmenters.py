@@ -36,8 +36,8 @@ class EfficientUNet(nnx.Module):
 class DensePSPNet(nnx.Module):
     """DenseNet-121 under PSPNet's pyramid of pooled features.
 
-    The encoder ends at 1/32 of the side, too coarse to draw on. So its output joins its own features
-    at 1/4, and the pyramid is built on both.
+    The encoder ends at 1/32 of the side, too coarse to draw on. So its output joins its
+    features at 1/4, and the pyramid is built on both.
     """
 
     def __init__(self, *, rngs: nnx.Rngs) -> None:
@@ -45,11 +45,18 @@ class DensePSPNet(nnx.Module):
         self.encoder, self.deep = DenseNet(rngs=rngs), normed(last, 2 * width, 1, nnx.relu, rngs)
         self.join = normed(2 * width + early, width, 1, nnx.relu, rngs)
         self.levels = nnx.List([normed(width, width // 4, 1, nnx.relu, rngs) for _ in PYRAMID])
-        self.head = nnx.Sequential(normed(2 * width, width // 2, 3, nnx.relu, rngs), nnx.Linear(width // 2, 1, rngs=rngs))
+        self.head = nnx.Sequential(
+            normed(2 * width, width // 2, 3, nnx.relu, rngs), nnx.Linear(width // 2, 1, rngs=rngs)
+        )
 
     def __call__(self, images: Array) -> Array:
         _, early, *_, last = self.encoder(images[..., None])
         side = early.shape[1]
         features = self.join(jnp.concatenate([resized(self.deep(last), side), early], axis=-1))
-        pooled = (resized(level(resized(features, bins)), side) for level, bins in zip(self.levels, PYRAMID, strict=True))
-        return resized(self.head(jnp.concatenate([features, *pooled], axis=-1)), images.shape[1])[..., 0]
+        pooled = (
+            resized(level(resized(features, bins)), side)
+            for level, bins in zip(self.levels, PYRAMID, strict=True)
+        )
+        return resized(self.head(jnp.concatenate([features, *pooled], axis=-1)), images.shape[1])[
+            ..., 0
+        ]

@@ -107,7 +107,12 @@ def comparison(rows: Mapping[str, Any], label: str) -> Figure:
     figure = Figure((1.2 * columns + 2.6, 1.2 * count + 0.2), layout="constrained")
     ax, (low, high) = figure.subplots(), _limits(stacks[0], False)
     padded = np.pad(stacks, [(0, 0), (0, 0), (2, 2), (2, 2)], constant_values=np.nan)
-    drawn = ax.imshow(padded.swapaxes(1, 2).reshape(count * (side + 4), -1), vmin=low, vmax=high, interpolation="nearest")
+    drawn = ax.imshow(
+        padded.swapaxes(1, 2).reshape(count * (side + 4), -1),
+        vmin=low,
+        vmax=high,
+        interpolation="nearest",
+    )
     ax.set_yticks((np.arange(count) + 0.5) * (side + 4), list(rows), parse_math=False)
     ax.set(xticks=[], frame_on=False)
     figure.colorbar(drawn, label=label, shrink=0.5)

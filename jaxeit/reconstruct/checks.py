@@ -43,7 +43,9 @@ def as_frames(voltages: Any, model: EIT, name: str) -> Floats:
 
 def mean_frame(reference: Any, model: EIT) -> Floats:
     """(n,) over one or several frames of a reference."""
-    return np.ma.masked_invalid(as_frames(reference, model, "reference")).mean(axis=0).filled(np.nan)
+    return (
+        np.ma.masked_invalid(as_frames(reference, model, "reference")).mean(axis=0).filled(np.nan)
+    )
 
 
 def mismatch(measured: Floats, expected: Floats) -> Floats:

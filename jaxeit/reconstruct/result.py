@@ -1,7 +1,6 @@
 """What a reconstruction returns."""
 
 from dataclasses import dataclass, replace
-
 from typing import Any
 
 import numpy as np

@@ -104,13 +104,17 @@ class Phantoms(eqx.Module):
         if not 0 <= count[0] <= count[1] <= MOST_OBJECTS or count[1] < 1:
             raise ValueError(f"The count must be a range from 0 to {MOST_OBJECTS}, not {count}.")
         self.count = int(count[0]), int(count[1])
-        self.radius = np.array([0.1, 0.4]) * mesh.radius if radius is None else np.array(radius, float)
+        self.radius = (
+            np.array([0.1, 0.4]) * mesh.radius if radius is None else np.array(radius, float)
+        )
         self.ratios = np.array(ratios, float, ndmin=2)
         self.gap = np.array(0.02 * mesh.radius if gap is None else gap, float)
         require_positive(radius=self.radius, conductivity_ratio=self.ratios, gap=self.gap)
         for name, ranges in ("radius", self.radius), ("ratios", self.ratios):
             if ranges.shape[-1:] != (2,) or (np.diff(ranges) < 0).any():
-                raise ValueError(f"A range is (least, greatest), but `{name}` is {ranges.tolist()}.")
+                raise ValueError(
+                    f"A range is (least, greatest), but `{name}` is {ranges.tolist()}."
+                )
         pixels = Pixels(mesh, GRID)
         self._corners = pixels.points[[0, -1], [0, -1]]
         self._clearance = np.where(pixels.inside, 1, -1) * wall_distances(mesh, pixels.points)
@@ -124,7 +128,9 @@ class Phantoms(eqx.Module):
         """One phantom. It composes with `jit` and `vmap`."""
         most, keys = self.count[1], jax.random.split(key, 3)
         size, angle, shape, side, level, count = jax.random.uniform(keys[0], (6, most))
-        radius = jnp.sort(self.radius[0] + size * (self.radius[1] - self.radius[0]), descending=True)
+        radius = jnp.sort(
+            self.radius[0] + size * (self.radius[1] - self.radius[0]), descending=True
+        )
         low, high = jnp.asarray(self.ratios)[(side * len(self.ratios)).astype(int)].T
         wanted = self.count[0] + (count[0] * (most + 1 - self.count[0])).astype(int)
         # The largest go first, since they are the hardest to place; any slot is as likely in use.
@@ -136,7 +142,9 @@ class Phantoms(eqx.Module):
         for slot in range(most):
             centres.append(places[slot, fits[slot].argmax()])
             is_used = is_used.at[slot].set(is_used[slot] & fits[slot].any())
-            apart = ((places - centres[-1]) ** 2).sum(axis=-1) >= (radius + radius[slot] + self.gap)[:, None] ** 2
+            apart = ((places - centres[-1]) ** 2).sum(axis=-1) >= (
+                radius + radius[slot] + self.gap
+            )[:, None] ** 2
             fits &= apart | ~is_used[slot]
         return Objects(
             centre=jnp.stack(centres),
@@ -144,7 +152,8 @@ class Phantoms(eqx.Module):
             angle=2 * np.pi * angle,
             shape=(shape * len(self.shapes)).astype(int),
             ratio=jnp.where(is_used, low * (high / low) ** level, 1),
-            ripples=jax.random.normal(keys[2], (most, len(RIPPLES), 2)) * np.array(RIPPLES)[:, None],
+            ripples=jax.random.normal(keys[2], (most, len(RIPPLES), 2))
+            * np.array(RIPPLES)[:, None],
         )
 
     def clearance(self, points: Numbers) -> Array:
@@ -154,7 +163,10 @@ class Phantoms(eqx.Module):
 
     def depths(self, objects: Objects, points: Numbers) -> Array:
         """(K, P) about how many metres each of (P, 2) points lies inside each object's edge."""
-        x, y = ((points[:, axis] - objects.centre[:, axis, None]) / objects.radius[:, None] for axis in (0, 1))
+        x, y = (
+            (points[:, axis] - objects.centre[:, axis, None]) / objects.radius[:, None]
+            for axis in (0, 1)
+        )
         cos, sin = jnp.cos(objects.angle)[:, None], jnp.sin(objects.angle)[:, None]
         u, v = cos * x + sin * y, cos * y - sin * x
         inward = [_depth(shape, u, v, objects.ripples) for shape in self.shapes]
@@ -168,11 +180,13 @@ class Phantoms(eqx.Module):
         return jnp.where(self.depths(objects, points) > 0, objects.ratio[:, None], 1).prod(axis=0)
 
     def on(self, objects: Objects, mesh: Mesh, blend: Any = 1.0) -> Array:
-        """(E,) the same in a mesh's cells. One that an edge crosses takes the mean `contrast`, so the
-        voltages follow the object smoothly; with a `blend` of 0, it takes its centre's value."""
+        """(E,) the same in a mesh's cells. One that an edge crosses takes the mean `contrast`, so
+        the voltages follow the object smoothly; with a `blend` of 0, its centre's value."""
         widths = 1.07 * (blend + 1e-9) * mesh.volumes**0.5  # a box as spread out as the triangle
         shares = (0.5 + self.depths(objects, mesh.centres) / widths).clip(0, 1)
-        return ratio_of((contrast(objects.ratio)[:, None] * shares / shares.sum(axis=0).clip(1)).sum(axis=0))
+        return ratio_of(
+            (contrast(objects.ratio)[:, None] * shares / shares.sum(axis=0).clip(1)).sum(axis=0)
+        )
 
 
 def _depth(shape: str, u: Array, v: Array, ripples: Array) -> Array:

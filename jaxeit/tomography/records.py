@@ -47,7 +47,7 @@ def from_arrays(arrays: Mapping[str, Floats]) -> EIT:
 
 
 def rig_difference(known: EIT, given: EIT) -> str:
-    """How a rig differs from a known 2D one, in more than mesh, current, depth and contacts; or ""."""
+    """How a rig differs from a known 2D one, beyond mesh, current, depth and contacts."""
     ours, theirs = known.protocol, given.protocol
     if (ours.electrodes, len(ours)) != (theirs.electrodes, len(theirs)):
         return (
@@ -58,7 +58,9 @@ def rig_difference(known: EIT, given: EIT) -> str:
         return "it is 2D, and this one 3D"
     limit = TOLERANCE * known.mesh.radius
     for first, second in (known.mesh, given.mesh), (given.mesh, known.mesh):
-        if (gap := wall_distances(first, np.asarray(second.nodes)[second.boundary[:, 0]]).max()) > limit:
+        if (
+            gap := wall_distances(first, np.asarray(second.nodes)[second.boundary[:, 0]]).max()
+        ) > limit:
             return f"the outlines lie up to {gap:.2g} m apart"
     gaps = end_distances(electrode_ends(known.body), electrode_ends(given.body)).diagonal()
     if gaps.max() > limit:

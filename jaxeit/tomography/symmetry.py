@@ -30,8 +30,11 @@ def electrode_ends(body: Body) -> Floats:
 
 
 def end_distances(first: Floats, second: Floats) -> Floats:
-    """(L, L) how far each electrode of one set is from each of another, by their `electrode_ends`."""
-    gaps = (np.linalg.norm(first[:, None] - ends, axis=-1).max(axis=-1) for ends in (second, second[:, ::-1]))
+    """(L, L) how far each electrode of one set of `electrode_ends` is from each of another."""
+    gaps = (
+        np.linalg.norm(first[:, None] - ends, axis=-1).max(axis=-1)
+        for ends in (second, second[:, ::-1])
+    )
     return np.minimum(*gaps)
 
 
@@ -44,9 +47,15 @@ def symmetries(body: Body) -> list[Symmetry]:
     angles, found = np.arctan2(y, x), []
     for sign in 1, -1:
         for turn in angles - sign * angles[0]:
-            matrix = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]]) * [1, sign]
+            matrix = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]]) * [
+                1,
+                sign,
+            ]
             shift = centre - matrix @ centre
             gaps = end_distances(ends @ matrix.T + shift, ends)
-            if gaps.min(axis=1).max() < limit and wall_distances(mesh, outline @ matrix.T + shift).max() < 3 * limit:
+            if (
+                gaps.min(axis=1).max() < limit
+                and wall_distances(mesh, outline @ matrix.T + shift).max() < 3 * limit
+            ):
                 found.append(Symmetry(matrix, shift, gaps.argmin(axis=1)))
     return found

@@ -36,7 +36,11 @@ class Canvas(NamedTuple):
         extremes = [x for x in (min(ratios.min(), 1), max(ratios.max(), 1)) if x != 1]
         if not extremes:
             raise ValueError("The objects must differ from the background.")
-        return Canvas(np.array(bounding_square(mesh)), contrast(np.array(extremes)), np.array(np.ptp(ratios) == 0))
+        return Canvas(
+            np.array(bounding_square(mesh)),
+            contrast(np.array(extremes)),
+            np.array(np.ptp(ratios) == 0),
+        )
 
     @property
     def outputs(self) -> int:
@@ -45,12 +49,17 @@ class Canvas(NamedTuple):
     def points(self, across: Numbers, down: Numbers) -> Numbers:
         """(down, across, 2) metres, from shares of the square, counted from its top left."""
         xp, (left, right, _, top) = namespace(across, down, self), self.extent
-        return xp.stack(xp.meshgrid(left + across * (right - left), top - down * (right - left)), -1)
+        return xp.stack(
+            xp.meshgrid(left + across * (right - left), top - down * (right - left)), -1
+        )
 
     def spline(self, outputs: Array, across: Array, down: Array) -> Array:
         """(..., C, down, across) logits on a grid, from the network's (..., outputs)."""
         knots = outputs.reshape(*outputs.shape[:-1], -1, KNOTS, KNOTS)
-        along = (_bell(_knot(shares)[:, None] - jnp.arange(KNOTS, dtype=shares.dtype)) for shares in (down, across))
+        along = (
+            _bell(_knot(shares)[:, None] - jnp.arange(KNOTS, dtype=shares.dtype))
+            for shares in (down, across)
+        )
         return GAIN * jnp.einsum("...ij,yi,xj->...yx", knots, *along)
 
     def averaging(self, moves: Floats) -> sp.csr_array:
@@ -58,7 +67,9 @@ class Canvas(NamedTuple):
         middles = (np.arange(RASTER) + 0.5) / RASTER
         points = np.c_[self.points(middles, middles).reshape(-1, 2), np.ones(RASTER**2)]
         places = (_knot(self._shares(points @ move.T).clip(0, 1 - 1e-9)) for move in moves)
-        return sp.hstack([_weights(each, KNOTS, 4, _bell) for each in places], "csr") * (GAIN / len(moves))
+        return sp.hstack([_weights(each, KNOTS, 4, _bell) for each in places], "csr") * (
+            GAIN / len(moves)
+        )
 
     def sampling(self, points: Floats) -> sp.csr_array:
         """(P, RASTER²): from the raster to (P, 2) points."""
@@ -79,7 +90,11 @@ class Canvas(NamedTuple):
     def ratios(self, logits: Floats) -> Floats:
         """(P,) conductivity over the background's, to show."""
         expected, (extreme, *_) = self.contrasts(logits)[0], self.extremes
-        return 1 + expected / extreme * (ratio_of(extreme) - 1) if self.is_binary else ratio_of(expected)
+        return (
+            1 + expected / extreme * (ratio_of(extreme) - 1)
+            if self.is_binary
+            else ratio_of(expected)
+        )
 
     def _shares(self, points: Floats) -> Floats:
         """(P, 2) down and across."""
@@ -100,5 +115,8 @@ def _weights(places: Floats, size: int, taps: int, kernel: Numbers) -> sp.csr_ar
     """(P, size²) for interpolating a square grid at (P, 2) rows and columns."""
     nearest = places.astype(int).T[..., None] + np.arange(taps) - (taps // 2 - 1)
     (rows, columns), (down, across) = nearest, kernel(places.T[..., None] - nearest)
-    entries = (down[:, :, None] * across[:, None]).ravel(), (rows[:, :, None] * size + columns[:, None]).ravel()
+    entries = (
+        (down[:, :, None] * across[:, None]).ravel(),
+        (rows[:, :, None] * size + columns[:, None]).ravel(),
+    )
     return sp.csr_array((*entries, np.arange(len(places) + 1) * taps**2), (len(places), size**2))

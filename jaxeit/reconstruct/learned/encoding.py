@@ -34,12 +34,16 @@ class Calibration(NamedTuple):
         nominal, protocol = np.asarray(model(background)), model.protocol
         weights = 1 / error_scales(nominal) if relative_noise else np.ones_like(nominal)
         is_passive = (abs(protocol.currents).T @ abs(protocol.probes))[tuple(protocol.pairs.T)] == 0
-        return Calibration(nominal, weights / np.sqrt(np.mean((weights * nominal) ** 2)), is_passive)
+        return Calibration(
+            nominal, weights / np.sqrt(np.mean((weights * nominal) ** 2)), is_passive
+        )
 
     def gain(self, reference: Numbers) -> Numbers:
         """How many times the nominal voltages these are, judged where the contacts matter least."""
         trust = self.weights**2 * (self.is_passive + 1e-4) * (reference == reference)
-        return (trust * self.nominal * namespace(reference, self).nan_to_num(reference)).sum() / (trust * self.nominal**2).sum()
+        return (trust * self.nominal * namespace(reference, self).nan_to_num(reference)).sum() / (
+            trust * self.nominal**2
+        ).sum()
 
     def changes(self, frames: Numbers, reference: Numbers) -> Numbers:
         """(..., n) weighted changes, as the nominal rig would have measured them.
@@ -50,7 +54,12 @@ class Calibration(NamedTuple):
         xp, common = namespace(frames, reference, self), self.gain(reference)
         floor = (0.2 * xp.median(abs(self.nominal))) ** 2 + (1e-3 * abs(self.nominal).max()) ** 2
         own = (reference / common * self.nominal + floor) / (self.nominal**2 + floor)
-        return (frames - reference) * self.weights / common / xp.where(self.is_passive, own.clip(0.5, 2), 1)
+        return (
+            (frames - reference)
+            * self.weights
+            / common
+            / xp.where(self.is_passive, own.clip(0.5, 2), 1)
+        )
 
 
 class Encoding(NamedTuple):
@@ -97,7 +106,9 @@ class Encoding(NamedTuple):
             if np.linalg.norm(moved @ inverse @ reduced - moved) < 1e-5 * np.linalg.norm(moved):
                 actions.append(moved @ inverse)
                 moves.append(np.c_[matrix, shift])
-        return Encoding(basis, powers[::-1].clip(1e-14 * powers[-1]), knees, np.array(actions), np.array(moves))
+        return Encoding(
+            basis, powers[::-1].clip(1e-14 * powers[-1]), knees, np.array(actions), np.array(moves)
+        )
 
     @property
     def inputs(self) -> int:
@@ -133,11 +144,13 @@ class Encoding(NamedTuple):
             left = self._noise(_compressed(coordinates, self.basis, self.knees), left)
         squares = (self.basis @ coordinates) ** 2
         # A change far past the knee is from an object at an electrode, which no mesh resolves.
-        variances = left + model_error**2 * (squares.mean() + squares * (4 + squares / self.knees**2))
+        variances = left + model_error**2 * (
+            squares.mean() + squares * (4 + squares / self.knees**2)
+        )
         return self.basis.T * (variances + 1e-16) @ self.basis
 
     def _noise(self, compressed: Numbers, left: Numbers) -> Numbers:
-        """(...) its variance: from what breaks reciprocity, or else from the weakest coordinates."""
+        """(...) its variance: from what breaks reciprocity, or else the weakest coordinates."""
         weakest = (compressed[..., -max(1, len(self.powers) // 4) :] ** 2).mean(axis=-1)
         return (left if self.spare >= LEAST_SPARE else 0.1 * weakest) + self.powers[-1] * 1e-3
 

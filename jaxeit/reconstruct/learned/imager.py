@@ -17,7 +17,13 @@ from jaxeit.files import PathLike
 from jaxeit.learn.networks import GatedNetwork, blank
 from jaxeit.mesh.maps import Pixels
 from jaxeit.progress import progress
-from jaxeit.reconstruct.checks import as_frames, blocks, check_against_reference, check_protocol, mean_frame
+from jaxeit.reconstruct.checks import (
+    as_frames,
+    blocks,
+    check_against_reference,
+    check_protocol,
+    mean_frame,
+)
 from jaxeit.reconstruct.learned.canvas import KNOTS, RASTER, Canvas
 from jaxeit.reconstruct.learned.encoding import Calibration, Encoding
 from jaxeit.reconstruct.learned.refinement import STEPS, Refiner
@@ -111,17 +117,26 @@ class LearnedImager:
             check_protocol(model, reference)
             check_against_reference(frames, reference)
         if background is None:
-            background = self.background * _voltage_scale(rig or model) / _voltage_scale(model) / abs(calibration.gain(reference))
+            background = (
+                self.background
+                * _voltage_scale(rig or model)
+                / _voltage_scale(model)
+                / abs(calibration.gain(reference))
+            )
 
         coordinates, left = np.empty((len(frames), len(encoding.powers))), np.empty(len(frames))
         for rows, _ in blocks(frames, reference):
-            coordinates[rows], left[rows] = encoding.reduce(calibration.changes(frames[rows], reference))
+            coordinates[rows], left[rows] = encoding.reduce(
+                calibration.changes(frames[rows], reference)
+            )
         logits = self._logits(coordinates, left)
         signal, unexplained = (coordinates**2).sum(axis=1), np.empty(len(frames))
         values = np.empty((len(frames), len(model.mesh.cells)))
         for row in progress(range(len(frames)), "Frames"):
             errors = encoding.errors(coordinates[row], left[row], self.model_error)
-            logits[row], rest = self._refiner.refine(logits[row], coordinates[row], errors, STEPS * refine)
+            logits[row], rest = self._refiner.refine(
+                logits[row], coordinates[row], errors, STEPS * refine
+            )
             values[row], unexplained[row] = self._refiner.ratios(logits[row]), rest @ rest
 
         floor = 1e-8 * len(encoding.basis)  # so that a frame with no change has no misfit
@@ -143,20 +158,29 @@ class LearnedImager:
         )
 
     def save(self, path: PathLike) -> None:
-        details = {"background": self.background, "sizes": self.sizes, "model_error": self.model_error}
-        storage.store(path, *FORMAT, details, storage.named_leaves(self.learned) | to_arrays(self.model))
+        details = {
+            "background": self.background,
+            "sizes": self.sizes,
+            "model_error": self.model_error,
+        }
+        storage.store(
+            path, *FORMAT, details, storage.named_leaves(self.learned) | to_arrays(self.model)
+        )
 
     @staticmethod
     def load(path: PathLike) -> "LearnedImager":
         details, arrays = storage.fetch(path, *FORMAT)
-        calibration, encoding, canvas = (
+        parts: Any = (
             kind(*(arrays[f"{kind.__name__.lower()}/{name}"] for name in kind._fields))
             for kind in (Calibration, Encoding, Canvas)
         )
+        calibration, encoding, canvas = parts
         sizes: Any = tuple(details["sizes"])
         shapes = blank(GatedNetwork, encoding.inputs, canvas.outputs, *sizes)[1]
         learned = storage.with_leaves(Learned(calibration, encoding, canvas, shapes), arrays)
-        return LearnedImager(from_arrays(arrays), details["background"], learned, sizes, details["model_error"])
+        return LearnedImager(
+            from_arrays(arrays), details["background"], learned, sizes, details["model_error"]
+        )
 
     @cached_property
     def _refiner(self) -> Refiner:
@@ -170,7 +194,10 @@ class LearnedImager:
         """(frames, C, RASTER²): the mean over all the rig's symmetries, whose errors differ."""
         _, encoding, canvas, network = self.learned
         sizes, fields = (encoding.inputs, canvas.outputs, *self.sizes), len(canvas.extremes)
-        logits, on_device = np.empty((len(left), fields, RASTER**2)), jax.device_put((encoding, network))
+        logits, on_device = (
+            np.empty((len(left), fields, RASTER**2)),
+            jax.device_put((encoding, network)),
+        )
         for first in range(0, len(left), CHUNK):
             rows = np.arange(first, first + CHUNK).clip(max=len(left) - 1)
             knots = np.asarray(_knots(sizes, *on_device, coordinates[rows], left[rows]))
@@ -179,11 +206,17 @@ class LearnedImager:
 
 
 @partial(jax.jit, static_argnums=0)
-def _knots(sizes: tuple[int, ...], encoding: Encoding, weights: Any, coordinates: Array, left: Array) -> Array:
+def _knots(
+    sizes: tuple[int, ...], encoding: Encoding, weights: Any, coordinates: Array, left: Array
+) -> Array:
     """(S KNOTS², frames C)"""
     features = encoding.features(jnp.einsum("sij,fj->sfi", encoding.actions, coordinates), left)
     outputs = nnx.merge(blank(GatedNetwork, *sizes)[0], weights)(features.astype(jnp.float32))
-    return outputs.reshape(len(outputs), -1, KNOTS**2).swapaxes(1, 2).reshape(len(outputs) * KNOTS**2, -1)
+    return (
+        outputs.reshape(len(outputs), -1, KNOTS**2)
+        .swapaxes(1, 2)
+        .reshape(len(outputs) * KNOTS**2, -1)
+    )
 
 
 def _shown(ratios: Floats, absolute: bool) -> Floats:
@@ -192,7 +225,9 @@ def _shown(ratios: Floats, absolute: bool) -> Floats:
 
 def _voltage_scale(model: EIT) -> float:
     """What the voltages of one shape of body are in proportion to, at a given conductivity."""
-    return float(abs(model.protocol.currents).max() * abs(model.protocol.probes).max() / model.depth)
+    return float(
+        abs(model.protocol.currents).max() * abs(model.protocol.probes).max() / model.depth
+    )
 
 
 def _warn_out_of_depth(misfits: Floats) -> None:
@@ -200,7 +235,7 @@ def _warn_out_of_depth(misfits: Floats) -> None:
         others = f" and {len(poor) - 1} more" if len(poor) > 1 else ""
         warnings.warn(
             f"The network is out of its depth in frame {poor[0] + 1}{others}: its image leaves "
-            f"{misfits[poor[0]]:.0%} of the change unexplained, beyond the noise. The body is unlike "
-            "those it was trained on; compare a linear image.",
+            f"{misfits[poor[0]]:.0%} of the change unexplained, beyond the noise. The body is "
+            "unlike those it was trained on; compare a linear image.",
             stacklevel=3,
         )

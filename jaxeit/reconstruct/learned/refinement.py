@@ -22,14 +22,27 @@ STEPS = 4
 class Refiner:
     """Joins logits (C, RASTER²) to a rig's coordinates, through its model at the `background`."""
 
-    def __init__(self, model: EIT, background: float, calibration: Calibration, encoding: Encoding, canvas: Canvas) -> None:
+    def __init__(
+        self,
+        model: EIT,
+        background: float,
+        calibration: Calibration,
+        encoding: Encoding,
+        canvas: Canvas,
+    ) -> None:
         self._model, self._background, self._canvas = model, background, canvas
         self._nominal, self._reduction = calibration.nominal, encoding.basis.T * calibration.weights
         # A cell takes the mean contrast over the centres of its nine similar parts.
-        thirds = [each for each in product(range(1, 8), repeat=3) if sum(each) == 9 and len({x % 3 for x in each}) == 1]
+        thirds = [
+            each
+            for each in product(range(1, 8), repeat=3)
+            if sum(each) == 9 and len({x % 3 for x in each}) == 1
+        ]
         points = np.array(thirds) / 9 @ model.mesh.corners
         self._sampling = canvas.sampling(points.reshape(-1, 2))
-        self._pooling = sp.kron(sp.eye_array(len(points)), np.full((1, len(thirds)), 1 / len(thirds)), "csr")
+        self._pooling = sp.kron(
+            sp.eye_array(len(points)), np.full((1, len(thirds)), 1 / len(thirds)), "csr"
+        )
         steps = np.arange(RASTER) * 2 / RASTER / LENGTH
         self._blur = SPREAD * np.exp(-((steps[:, None] - steps) ** 2) / 2)
 
@@ -42,8 +55,10 @@ class Refiner:
         solution = self._model.solve(self._background * self.ratios(logits))
         return solution, self._reduction @ (np.asarray(solution.voltages) - self._nominal)
 
-    def refine(self, first: Floats, coordinates: Floats, errors: Floats, steps: int) -> tuple[Floats, Floats]:
-        """The logits, and what they leave of the coordinates, whose `errors` have this covariance."""
+    def refine(
+        self, first: Floats, coordinates: Floats, errors: Floats, steps: int
+    ) -> tuple[Floats, Floats]:
+        """The logits, and what they leave of the coordinates; `errors` is their covariance."""
         logits, pull = first, np.zeros_like(first)  # the field is the prior's covariance times pull
         solution, explained = self.explain(logits)
 
@@ -57,7 +72,9 @@ class Refiner:
             flat, left = slopes.reshape(len(slopes), -1), coordinates - explained
             # Far from the fit, the linearisation errs by a share of what is left.
             noise = errors * max(1, 0.1 * left @ np.linalg.solve(errors, left) / len(left))
-            weights = np.linalg.solve(flat @ spread.reshape(flat.shape).T + noise, left + flat @ (logits - first).ravel())
+            weights = np.linalg.solve(
+                flat @ spread.reshape(flat.shape).T + noise, left + flat @ (logits - first).ravel()
+            )
             target = first + np.tensordot(weights, spread, 1), np.tensordot(weights, slopes, 1)
             for length in 1, 0.4:
                 trial = logits + length * (target[0] - logits), pull + length * (target[1] - pull)
@@ -72,8 +89,14 @@ class Refiner:
     def _slopes(self, solution: Solution, logits: Floats) -> Floats:
         """(k, C, RASTER²) of the coordinates."""
         contrasts, slopes = self._canvas.contrasts(logits @ self._sampling.T)
-        by_cell = self._reduction @ np.asarray(solution.jacobian()) * (2 * self._background / (1 - self._pooling @ contrasts) ** 2)
-        return np.stack([by_cell @ ((self._pooling * each).tocsr() @ self._sampling) for each in slopes], axis=1)
+        by_cell = (
+            self._reduction
+            @ np.asarray(solution.jacobian())
+            * (2 * self._background / (1 - self._pooling @ contrasts) ** 2)
+        )
+        return np.stack(
+            [by_cell @ ((self._pooling * each).tocsr() @ self._sampling) for each in slopes], axis=1
+        )
 
     def _covariance(self, rows: Floats) -> Floats:
         return (self._blur @ rows.reshape(-1, RASTER, RASTER) @ self._blur).reshape(rows.shape)

@@ -8,7 +8,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax import Array
 from jax.tree_util import Partial
 
@@ -79,7 +78,9 @@ def train_imager(
     require_positive(background=background, model_error=errors.model)
     require_counts(width=width, depth=depth)
     if model.protocol.electrodes > MOST_ELECTRODES or len(model.mesh.cells) > MOST_CELLS:
-        raise ValueError(f"Training takes up to {MOST_ELECTRODES} electrodes and {MOST_CELLS:,} cells.")
+        raise ValueError(
+            f"Training takes up to {MOST_ELECTRODES} electrodes and {MOST_CELLS:,} cells."
+        )
     if np.iscomplexobj(model.contact_impedance):
         raise ValueError("Images are made from real voltages and contacts: pass the real parts.")
     calibration = Calibration.of(model, background, errors.relative)
@@ -88,19 +89,35 @@ def train_imager(
         parts = []
         for rig in range(number * RIGS, (number + 1) * RIGS):
             varied = _varied(model, errors, np.random.default_rng([seed, len(split), rig]))
-            sample = Partial(_example, phantoms, model.mesh, varied, np.array([background, errors.drift]))
-            objects, frames = generate(sample, count // RIGS, split, seed=seed, first=rig * count // RIGS)
-            parts.append(_Examples(objects, calibration.changes(frames, np.asarray(varied(background)))))
+            sample = Partial(
+                _example, phantoms, model.mesh, varied, np.array([background, errors.drift])
+            )
+            objects, frames = generate(
+                sample, count // RIGS, split, seed=seed, first=rig * count // RIGS
+            )
+            parts.append(
+                _Examples(objects, calibration.changes(frames, np.asarray(varied(background))))
+            )
         return jax.tree.map(lambda *each: np.concatenate(each), *parts)
 
     def reduced(examples: _Examples) -> Any:
         return _single(_Examples(examples.objects, examples.changes @ encoding.basis))
 
     first = examples("train", 0, FRESH)
-    encoding, canvas = Encoding.of(model, calibration, np.asarray(first.changes)), Canvas.of(model.mesh, phantoms.ratios)
-    validation = jax.tree.map(lambda x: x[:: FRESH // VALIDATION], reduced(examples("validation", 0, FRESH)))
+    encoding, canvas = (
+        Encoding.of(model, calibration, np.asarray(first.changes)),
+        Canvas.of(model.mesh, phantoms.ratios),
+    )
+    validation = jax.tree.map(
+        lambda x: x[:: FRESH // VALIDATION], reduced(examples("validation", 0, FRESH))
+    )
     network = built(GatedNetwork, encoding.inputs, canvas.outputs, width, depth, seed=seed)
-    options = {"batch": BATCH, "steps_per_round": STEPS_PER_ROUND, "learning_rate": 3e-3, "weight_decay": 0.02}
+    options: dict[str, Any] = {
+        "batch": BATCH,
+        "steps_per_round": STEPS_PER_ROUND,
+        "learning_rate": 3e-3,
+        "weight_decay": 0.02,
+    }
     network, history = train(
         network,
         Partial(_loss, errors, *_single((phantoms, encoding, canvas))),
@@ -111,7 +128,9 @@ def train_imager(
         **options | training,
     )
     learned = Learned(calibration, encoding, canvas, jax.device_get(weights_of(network)))
-    return LearnedImager(model, float(background), learned, (width, depth), float(np.sqrt(np.prod(errors.model)))), history
+    return LearnedImager(
+        model, float(background), learned, (width, depth), float(np.sqrt(np.prod(errors.model)))
+    ), history
 
 
 def _varied(model: EIT, errors: Errors, random: np.random.Generator) -> EIT:
@@ -120,19 +139,35 @@ def _varied(model: EIT, errors: Errors, random: np.random.Generator) -> EIT:
     nodes, radius = np.asarray(model.mesh.nodes), model.mesh.radius
     waves = np.cos(nodes @ random.normal(0, 2 / radius, (2, 8)) + random.uniform(0, 2 * np.pi, 8))
     bend = waves @ random.normal(0, random.uniform() * errors.shape * radius / 2, (8, 2))
-    return model.replace(contact_impedance=model.contact_impedance * np.exp(errors.contacts * logs), nodes=nodes + bend)
+    return model.replace(
+        contact_impedance=model.contact_impedance * np.exp(errors.contacts * logs),
+        nodes=nodes + bend,
+    )
 
 
-def _example(phantoms: Phantoms, mesh: Any, model: EIT, levels: Floats, key: Array) -> tuple[Objects, Array]:
+def _example(
+    phantoms: Phantoms, mesh: Any, model: EIT, levels: Floats, key: Array
+) -> tuple[Objects, Array]:
     (background, drift), keys = levels, jax.random.split(key, 3)
-    objects, drifts = phantoms.draw(keys[0]), drift * jax.random.normal(keys[1], (1 + model.protocol.electrodes,))
+    objects, drifts = (
+        phantoms.draw(keys[0]),
+        drift * jax.random.normal(keys[1], (1 + model.protocol.electrodes,)),
+    )
     # Some are cut as raggedly as other programs' phantoms are.
     ratios = phantoms.on(objects, mesh, (4 * jax.random.uniform(keys[2]) - 0.5).clip(0, 1))
     drifted = model.replace(contact_impedance=model.contact_impedance * jnp.exp(drifts[1:]))
     return objects, drifted(background * jnp.exp(drifts[0] / 3) * ratios)
 
 
-def _loss(errors: Errors, phantoms: Phantoms, encoding: Encoding, canvas: Canvas, network: Any, batch: _Examples, key: Array) -> Array:
+def _loss(
+    errors: Errors,
+    phantoms: Phantoms,
+    encoding: Encoding,
+    canvas: Canvas,
+    network: Any,
+    batch: _Examples,
+    key: Array,
+) -> Array:
     """Cross-entropy on a grid that shifts from step to step, for moved and noisy copies."""
     (count, size), keys = batch.changes.shape, jax.random.split(key, 4)
     random = jax.random.uniform(keys[0], (2, count), jnp.float32)
@@ -156,10 +191,14 @@ def _loss(errors: Errors, phantoms: Phantoms, encoding: Encoding, canvas: Canvas
 
     def labels(objects: Objects, points: Array) -> Any:
         # One object at a time, which XLA fuses into a single vectorised pass.
-        each = (jax.tree.map(lambda x, k=k: x[k : k + 1], objects) for k in range(len(objects.ratio)))
+        each = (
+            jax.tree.map(lambda x, k=k: x[k : k + 1], objects) for k in range(len(objects.ratio))
+        )
         return sum(canvas.labels(x.ratio) * (phantoms.depths(x, points) > 0) for x in each)
 
-    wanted = jax.vmap(jax.vmap(labels, (0, None)))(parts.objects, origins[which]).reshape(logits.shape)
+    wanted = jax.vmap(jax.vmap(labels, (0, None)))(parts.objects, origins[which]).reshape(
+        logits.shape
+    )
     top = jax.lax.stop_gradient(logits.max(axis=1).clip(0))
     normaliser = top + jnp.log(jnp.exp(-top) + jnp.exp(logits - top[:, None]).sum(axis=1))
     is_near = phantoms.clearance(points) > -0.03 * (canvas.extent[1] - canvas.extent[0])

@@ -1,0 +1,152 @@
+"""The default network: the one that ships, and one trained from the command line."""
+
+import numpy as np
+import pytest
+
+import jaxeit as je
+from jaxeit.io.tanks import KIT4, kit4_protocol
+from jaxeit.reconstruct.learned.encoding import Calibration, Encoding
+from jaxeit.tomography.records import from_arrays, rig_difference, to_arrays
+
+# Not the training mesh, nor its way of laying objects on one.
+BODY = je.disc(16, 0.15, width=0.02, size=0.004)
+PIPE = je.EIT(*BODY, je.Protocol.adjacent(16, current=5e-3))
+CIRCLES = [
+    [((0.05, 0.06), 0.03)],
+    [((-0.08, 0), 0.04), ((0.03, -0.02), 0.025), ((0.02, 0.1), 0.02)],
+]
+
+
+def measured(circles, value=5e-4):
+    return np.asarray(PIPE(je.inclusions(BODY.mesh, 0.01, [(*each, value) for each in circles])))
+
+
+@pytest.fixture(scope="module")
+def imager():
+    return je.pretrained("pipe16")
+
+
+def test_the_pretrained_network_images_circles_at_any_current(imager):
+    frames, reference, pixels = (
+        np.array(list(map(measured, CIRCLES))),
+        measured([]),
+        je.Pixels(BODY.mesh),
+    )
+    images = imager(frames, reference)
+    for image, circles in zip(images, CIRCLES, strict=True):
+        inside = sum(np.linalg.norm(pixels.points - centre, axis=-1) < r for centre, r in circles)
+        np.testing.assert_array_equal(np.isfinite(image), pixels.inside)
+        assert je.metrics.relative_error(image, np.where(inside, 5e-4, 0.01)) < 0.06
+    np.testing.assert_allclose(imager(7 * frames[0], 7 * reference), images[0], atol=1e-5)
+
+    refined, plain = (
+        imager.reconstruct(frames, reference, rig=PIPE, refine=x) for x in (True, False)
+    )
+    assert (refined.misfit < plain.misfit).all()
+    assert refined.misfit.max() < 0.05
+    np.testing.assert_allclose(refined.background, 0.01, rtol=0.01)
+    frames[0, 5] = np.nan  # its reciprocal makes up for it
+    assert np.nanmean(abs(imager(frames[0], reference) - images[0])) < 1e-5
+
+
+def test_no_change_gives_an_empty_image(imager):
+    np.testing.assert_allclose(
+        np.nan_to_num(imager(measured([]), measured([])), nan=0.01), 0.01, rtol=0.1
+    )
+
+
+def test_what_it_does_not_know_is_reported_or_refused(imager):
+    reference = measured([])
+    with pytest.warns(UserWarning, match="out of its depth in frame 1"):
+        assert imager.reconstruct(measured(CIRCLES[0], 1.0), reference).misfit > 0.5
+    with pytest.raises(ValueError, match="208 values"):
+        imager(np.ones(40), np.ones(40))
+    with pytest.raises(ValueError, match="do not make up"):
+        imager(np.where(np.arange(208) < 40, np.nan, reference), reference)
+    rotated = je.EIT(*BODY, je.Protocol.adjacent(16, rotated=True))
+    with pytest.raises(je.ProtocolMismatch):
+        imager(rotated(0.01), rotated(0.01))
+    others = {
+        "other probes": rotated,
+        "outlines": je.EIT(*je.disc(16, 0.14, width=0.02), PIPE.protocol),
+        "edge of electrode": je.EIT(*je.disc(16, 0.15, width=0.02, clockwise=False), PIPE.protocol),
+    }
+    for message, rig in others.items():
+        with pytest.raises(ValueError, match=f"another rig.*{message}"):
+            imager.reconstruct(reference, reference, rig=rig)
+    assert not rig_difference(rotated, from_arrays(to_arrays(rotated)))
+
+
+@pytest.mark.parametrize(
+    "protocol", [kit4_protocol(), je.Protocol.skip(16, 2, rotated=True, magnitudes=True)]
+)
+def test_a_symmetry_acts_on_the_coordinates_as_on_the_body(protocol):
+    model, centre = je.EIT(*je.ring_disc(24), protocol), np.array([0.3, 0.45])
+    calibration = Calibration.of(model, 1.0, True)
+    encoding = Encoding.of(
+        model, calibration, np.random.default_rng(0).normal(size=(200, len(protocol)))
+    )
+
+    def coordinates(centre):
+        bump = 1 + np.exp(-((model.mesh.centres - centre) ** 2).sum(axis=1) / 0.05)
+        return calibration.changes(np.asarray(model(bump)), calibration.nominal) @ encoding.basis
+
+    assert len(encoding.actions) == 32
+    for action, move in zip(encoding.actions, encoding.moves, strict=True):
+        assert (
+            je.metrics.relative_error(
+                action @ coordinates(centre), coordinates(move @ [*centre, 1])
+            )
+            < 0.03
+        )
+
+
+def test_kit4_by_name_is_the_rig_of_its_files(data):
+    assert not rig_difference(
+        KIT4.model(kit4_protocol()), je.read_tank(data / "kit4/datamat_1_0.mat").model()
+    )
+
+
+RIG = """
+[body]
+shape = "disc"
+radius_m = 0.1
+cell_size_m = 0.014
+[electrodes]
+count = 8
+width_m = 0.04
+[protocol]
+pattern = "adjacent"
+current_a = 0.001
+[data]
+unit = "mV"
+"""
+
+
+def test_train_and_reconstruct_from_the_command_line(run, tmp_path):
+    (tmp_path / "rig.toml").write_text(RIG)
+    assert "This is an input" in run("train", "rig.toml", "--out", "rig.toml", fails=True)
+    printed = run("train", "rig.toml", "--steps", 100, "--objects", 1, 2, "--out", "net.npz")
+    assert "16 symmetries" in printed
+    assert sorted(path.name for path in tmp_path.glob("net*")) == ["net.npz", "net.npz.png"]
+
+    model = je.read_rig(tmp_path / "rig.toml").model
+    objects = [((-0.05, 0), 0.03, 0.002), ((0.05, 0), 0.03, 2.0)]
+    np.save(tmp_path / "frame.npy", 1e3 * model(je.inclusions(model.mesh, 0.05, objects)))
+    np.save(tmp_path / "empty.npy", 1e3 * model(0.05))
+    words = (
+        "reconstruct",
+        "frame.npy",
+        "--reference",
+        "empty.npy",
+        "--rig",
+        "rig.toml",
+        "--out",
+        "x.npz",
+    )
+    assert "misfit" in run(*words, "--model", "net.npz")
+    saved = np.load(tmp_path / "x.npz")
+    assert saved["background"] == pytest.approx([0.05], rel=0.05)
+    assert saved["image"][0, 32, 16] < -0.02 < 0.02 < saved["image"][0, 32, 48]
+    assert "another rig" in run(*words, "--model", "pipe16", fails=True)
+    assert "not a trained imager" in run(*words, "--model", "frame.npy", fails=True)
