@@ -280,3 +280,10 @@ def test_a_model_without_derivatives_is_told_how_to_sample():
         je.posterior(lambda x: np.sinh(x), dist.Normal(), 1.0, 0.01)
     found = je.posterior(outside, dist.Normal(), 1.0, 0.01, start="prior", draws=100, warmup=60)
     assert found.mean == pytest.approx(np.arcsinh(1), abs=0.002)
+
+
+def test_new_data_and_a_new_seed_compile_nothing(result, caplog):
+    with jax.log_compiles():
+        other = je.posterior(linear, PRIOR, DATA + 0.01, 0.1, seed=1)
+    assert "Compiling" not in caplog.text
+    assert not np.isin(other.table, result.table).any()

@@ -38,7 +38,7 @@ class Plan:
     warmup: int
     thin: int
     start: str
-    seed: int
+    seed: int = dataclasses.field(compare=False)  # so that a new one compiles nothing
 
 
 class Walk(NamedTuple):
@@ -71,7 +71,10 @@ def run(problem: Problem, plan: Plan, draws: int, checkpoint: PathLike | None) -
     identity["sampler"] = type(plan.sampler).__name__
     resumes = checkpoint is not None and Path(checkpoint).exists()
     frame, positions, archive = _blank_starts(problem, plan) if resumes else _starts(problem, plan)
-    walk, parts = _begin(problem, plan, frame, positions, archive), list[Draws]()
+    walk, parts = (
+        _begin(problem, plan, frame, positions, archive, jax.random.PRNGKey(plan.seed)),
+        list[Draws](),
+    )
     if checkpoint is not None:
         probes = np.random.default_rng(0).normal(0, 0.5, (8, problem.size))
         signature = problem.scores(probes).log_density
@@ -157,9 +160,9 @@ def _guide(problem: Problem, frame: Gaussian) -> dream.LogDensity:
 
 @compiled_for_arrays
 def _begin(
-    problem: Problem, plan: Plan, frame: Gaussian, positions: Numbers, archive: Numbers
+    problem: Problem, plan: Plan, frame: Gaussian, positions: Numbers, archive: Numbers, key: Array
 ) -> Walk:
-    key, other = jax.random.split(jax.random.PRNGKey(plan.seed))
+    key, other = jax.random.split(key)
     state = plan.sampler.begin(_guide(problem, frame), positions, archive, other)
     densities = plan.sampler.place(state)[1]
     if problem.stand_in is not None:
