@@ -31,11 +31,11 @@ LOW = NOISES["20 µV"]
 @dataclass(frozen=True)
 class Effort:
     noise_draws: int = 10
-    truths: int = 200
-    draws: int = 600
+    truths: int = 300
+    draws: int = 400
     warmup: int = 100
     training_steps: int = 3000
-    nodes: tuple[int, ...] = (8, 24, 18, 18)  # for the quadrature
+    nodes: tuple[int, ...] = (6, 22, 22, 20)  # for the quadrature
 
 
 QUICK = Effort(
@@ -182,7 +182,8 @@ def coverage(surrogate: je.Surrogate, effort: Effort) -> Row:
             draws=effort.draws,
             warmup=effort.warmup,
             seed=seed,
-            **PAPER,
+            chains=4,
+            thin=60,
         )
         low, high = result.interval(0.9)
         return np.append((low < truths[seed]) & (truths[seed] < high), result.converged)
@@ -191,6 +192,7 @@ def coverage(surrogate: je.Surrogate, effort: Effort) -> Row:
     return {
         "truths": effort.truths,
         "pooled": np.mean(covered),
+        "pooled_first_200": np.mean(np.array(covered)[:, :200]),
         "by_layer": np.mean(covered, axis=1),
         "converged": int(converged.sum()),
     }

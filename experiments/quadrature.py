@@ -8,7 +8,7 @@ import numpy as np
 import jaxeit as je
 from jaxeit.arrays import Floats
 
-REACH = 7  # deviations to either side
+REACH = 8  # deviations to either side
 
 
 def moments_by_quadrature(
@@ -22,14 +22,15 @@ def moments_by_quadrature(
     """
     order, centre = list(order), np.asarray(prior.mean)
     low, high = np.asarray(prior.low)[order], np.asarray(prior.high)[order]
-    peak = je.map_estimate(forward, prior, data, noise)
-    slopes = (je.local_sensitivity(forward, peak) / peak / noise)[:, order]
-    precision = slopes.T @ slopes + np.diag((high - low) ** -2)
-    pull = slopes.T @ (data - forward(peak)) / noise + (centre - peak)[order] / (high - low) ** 2
-    middle, root = (
-        peak[order] + np.linalg.solve(precision, pull),
-        np.linalg.cholesky(np.linalg.inv(precision)),
-    )
+    middle = centre[order]
+    for _ in range(10):  # to the ridge's middle; its peak may lie at one end
+        point = middle[np.argsort(order)]
+        slopes = (je.local_sensitivity(forward, point) / point / noise)[:, order]
+        precision = slopes.T @ slopes + np.diag(4 / (high - low) ** 2)
+        pull = slopes.T @ np.asarray(data - forward(point)) / noise
+        pull += 4 * (centre[order] - middle) / (high - low) ** 2
+        middle = middle + np.linalg.solve(precision, pull)
+    root = np.linalg.cholesky(np.linalg.inv(precision))
 
     whites, weights = np.zeros((1, 0)), np.ones(1)
     for k, count in enumerate(nodes):

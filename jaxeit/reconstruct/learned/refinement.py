@@ -16,6 +16,7 @@ from jaxeit.tomography.eit import EIT, Solution
 from jaxeit.tomography.phantoms import ratio_of
 
 SPREAD, LENGTH = 1.5, 0.12  # of that field: in logits, and in radii of the body
+SHARPENING = 2.0
 STEPS = 4
 
 
@@ -72,9 +73,8 @@ class Refiner:
             flat, left = slopes.reshape(len(slopes), -1), coordinates - explained
             # Far from the fit, the linearisation errs by a share of what is left.
             noise = errors * max(1, 0.1 * left @ np.linalg.solve(errors, left) / len(left))
-            weights = np.linalg.solve(
-                flat @ spread.reshape(flat.shape).T + noise, left + flat @ (logits - first).ravel()
-            )
+            seen = flat @ spread.reshape(flat.shape).T
+            weights = np.linalg.solve(seen + noise, left + flat @ (logits - first).ravel())
             target = first + np.tensordot(weights, spread, 1), np.tensordot(weights, slopes, 1)
             for length in 1, 0.4:
                 trial = logits + length * (target[0] - logits), pull + length * (target[1] - pull)
@@ -84,6 +84,11 @@ class Refiner:
                     break
             else:
                 break
+        if steps and self._canvas.is_binary:
+            # Here a soft edge is only doubt, which shrinks with each pattern that the data fixed.
+            logits = logits * (
+                1 + SHARPENING * np.trace(np.linalg.solve(seen + noise, seen)) / len(seen)
+            )
         return logits, coordinates - explained
 
     def _slopes(self, solution: Solution, logits: Floats) -> Floats:
