@@ -73,7 +73,7 @@ def linear(model: je.EIT, voltages: Floats, reference: Floats) -> Floats:
 
 def main() -> None:
     parser = common.parser(__doc__, quick=True)
-    parser.add_argument("--minutes", type=float, default=8, help="for each published network")
+    parser.add_argument("--minutes", type=float, default=5, help="for each published network")
     parser.add_argument(
         "--paper", action="store_true", help="222 epochs, in batches of 128, at 1e-4"
     )
@@ -83,7 +83,7 @@ def main() -> None:
     data = je.generate(pipes.sampler(coarse), round(TRAINING_SHARE * count))
     validation = je.generate(pipes.sampler(coarse), count - len(data["mask"]), "validation")
     results: dict[str, Any] = {"generating_seconds": time.perf_counter() - began, "training": {}}
-    test = je.generate(pipes.sampler(fine), 20 if options.quick else 500, "test")
+    test = je.generate(pipes.sampler(fine), 20 if options.quick else 300, "test")
 
     schedule: dict[str, Any] = {
         "batch": 32,

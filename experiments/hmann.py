@@ -167,7 +167,7 @@ def study(name: str, minutes: float, quick: bool) -> tuple[dict[str, Any], Any]:
 
 def main() -> None:
     parser = common.parser(__doc__, quick=True)
-    parser.add_argument("--minutes", type=float, default=3, help="for each default network")
+    parser.add_argument("--minutes", type=float, default=2.5, help="for each default network")
     options, results, figures = parser.parse_args(), dict[str, Any](), {}
     for name in SETS:
         found, figures[f"hmann_{name}"] = study(name, options.minutes, options.quick)

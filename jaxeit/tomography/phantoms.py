@@ -46,6 +46,11 @@ def ratio_of(contrast: Numbers) -> Numbers:
     return (1 + contrast) / (1 - contrast)
 
 
+def edge_widths(mesh: Mesh) -> Numbers:
+    """(E,) metres over which an edge crosses each cell: the box that is as spread out as it."""
+    return 1.07 * mesh.volumes**0.5
+
+
 class Objects(NamedTuple):
     """One phantom, in K slots. A slot that is not used has the ratio 1.
 
@@ -182,7 +187,7 @@ class Phantoms(eqx.Module):
     def on(self, objects: Objects, mesh: Mesh, blend: Any = 1.0) -> Array:
         """(E,) the same in a mesh's cells. One that an edge crosses takes the mean `contrast`, so
         the voltages follow the object smoothly; with a `blend` of 0, its centre's value."""
-        widths = 1.07 * (blend + 1e-9) * mesh.volumes**0.5  # a box as spread out as the triangle
+        widths = (blend + 1e-9) * edge_widths(mesh)
         shares = (0.5 + self.depths(objects, mesh.centres) / widths).clip(0, 1)
         return ratio_of(
             (contrast(objects.ratio)[:, None] * shares / shares.sum(axis=0).clip(1)).sum(axis=0)

@@ -14,7 +14,7 @@ from jax import Array
 from jaxeit.arrays import Floats, Numbers, namespace
 from jaxeit.mesh.core import Mesh
 from jaxeit.mesh.maps import bounding_square
-from jaxeit.tomography.phantoms import contrast, ratio_of
+from jaxeit.tomography.phantoms import Phantoms, contrast, ratio_of
 
 KNOTS, RASTER = 32, 64  # along each side: of the network's spline, and of the finished logits
 GAIN = 6.0  # logits for each unit of the network's output
@@ -25,22 +25,23 @@ class Canvas(NamedTuple):
     extent: (left, right, bottom, top) in metres.
     extremes: (C,) for each field, the `contrast` where it is certain.
         is_binary: whether all objects have one conductivity, so that a logit means only a chance.
+        is_round: whether they are all circles as well.
     """
 
     extent: Floats
     extremes: Floats
     is_binary: Floats
+    is_round: Floats
 
     @staticmethod
-    def of(mesh: Mesh, ratios: Floats) -> "Canvas":
+    def of(mesh: Mesh, phantoms: Phantoms) -> "Canvas":
+        ratios = phantoms.ratios
         extremes = [x for x in (min(ratios.min(), 1), max(ratios.max(), 1)) if x != 1]
         if not extremes:
             raise ValueError("The objects must differ from the background.")
-        return Canvas(
-            np.array(bounding_square(mesh)),
-            contrast(np.array(extremes)),
-            np.array(np.ptp(ratios) == 0),
-        )
+        is_binary = np.array(np.ptp(ratios) == 0)
+        is_round = np.array(is_binary and phantoms.shapes == ("circle",))
+        return Canvas(np.array(bounding_square(mesh)), contrast(np.array(extremes)), is_binary, is_round)
 
     @property
     def outputs(self) -> int:

@@ -137,6 +137,8 @@ class LearnedImager:
             logits[row], rest = self._refiner.refine(
                 logits[row], coordinates[row], errors, STEPS * refine
             )
+            if refine and canvas.is_round:
+                logits[row], rest = self._refiner.as_circles(logits[row], rest, coordinates[row], errors)
             values[row], unexplained[row] = self._refiner.ratios(logits[row]), rest @ rest
 
         floor = 1e-8 * len(encoding.basis)  # so that a frame with no change has no misfit

@@ -4,6 +4,7 @@ The network's logits are taken to be off by a smooth random field. That moves an
 the network was unsure of it, and leaves alone what it was sure of. Gauss-Newton finds the field.
 """
 
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
@@ -11,12 +12,12 @@ import scipy.sparse as sp
 
 from jaxeit.arrays import Floats
 from jaxeit.reconstruct.learned.canvas import RASTER, Canvas
+from jaxeit.reconstruct.learned.circles import fit_circles
 from jaxeit.reconstruct.learned.encoding import Calibration, Encoding
 from jaxeit.tomography.eit import EIT, Solution
 from jaxeit.tomography.phantoms import ratio_of
 
 SPREAD, LENGTH = 1.5, 0.12  # of that field: in logits, and in radii of the body
-SHARPENING = 2.0
 STEPS = 4
 
 
@@ -53,8 +54,7 @@ class Refiner:
 
     def explain(self, logits: Floats) -> tuple[Solution, Floats]:
         """The fields, and (k,) the coordinates that this image would give."""
-        solution = self._model.solve(self._background * self.ratios(logits))
-        return solution, self._reduction @ (np.asarray(solution.voltages) - self._nominal)
+        return self._solve(self.ratios(logits))
 
     def refine(
         self, first: Floats, coordinates: Floats, errors: Floats, steps: int
@@ -84,21 +84,35 @@ class Refiner:
                     break
             else:
                 break
-        if steps and self._canvas.is_binary:
-            # Here a soft edge is only doubt, which shrinks with each pattern that the data fixed.
-            logits = logits * (
-                1 + SHARPENING * np.trace(np.linalg.solve(seen + noise, seen)) / len(seen)
-            )
         return logits, coordinates - explained
+
+    def as_circles(self, logits: Floats, left: Floats, coordinates: Floats, errors: Floats) -> tuple[Floats, Floats]:
+        """The result of `refine`, as circles if they explain the voltages about as well."""
+        whiten, best = np.linalg.inv(np.linalg.cholesky(errors)), [left]
+
+        def misfits(ratios: Floats) -> tuple[Floats, Callable[[], Floats]]:
+            solution, explained = self._solve(ratios)
+            best.append(coordinates - explained)
+            return -whiten @ best[-1], lambda: whiten @ self._by_ratio(solution)
+
+        circles = fit_circles(logits, self._canvas, self._model.mesh, misfits)
+        costs = [((whiten @ each) ** 2).sum() for each in best]
+        if circles is None or min(costs[1:]) > 3 * (costs[0] + len(left)):
+            return logits, left
+        return circles, best[1 + int(np.argmin(costs[1:]))]
+
+    def _solve(self, ratios: Floats) -> tuple[Solution, Floats]:
+        solution = self._model.solve(self._background * ratios)
+        return solution, self._reduction @ (np.asarray(solution.voltages) - self._nominal)
+
+    def _by_ratio(self, solution: Solution) -> Floats:
+        """(k, E) slopes of the coordinates."""
+        return self._background * self._reduction @ np.asarray(solution.jacobian())
 
     def _slopes(self, solution: Solution, logits: Floats) -> Floats:
         """(k, C, RASTER²) of the coordinates."""
         contrasts, slopes = self._canvas.contrasts(logits @ self._sampling.T)
-        by_cell = (
-            self._reduction
-            @ np.asarray(solution.jacobian())
-            * (2 * self._background / (1 - self._pooling @ contrasts) ** 2)
-        )
+        by_cell = self._by_ratio(solution) * (2 / (1 - self._pooling @ contrasts) ** 2)
         return np.stack(
             [by_cell @ ((self._pooling * each).tocsr() @ self._sampling) for each in slopes], axis=1
         )

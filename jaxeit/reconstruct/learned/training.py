@@ -106,7 +106,7 @@ def train_imager(
     first = examples("train", 0, FRESH)
     encoding, canvas = (
         Encoding.of(model, calibration, np.asarray(first.changes)),
-        Canvas.of(model.mesh, phantoms.ratios),
+        Canvas.of(model.mesh, phantoms),
     )
     validation = jax.tree.map(
         lambda x: x[:: FRESH // VALIDATION], reduced(examples("validation", 0, FRESH))
