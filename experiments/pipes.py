@@ -1,6 +1,6 @@
 """The pipe of Wan, Li and Gao's study, and the network that ships for it.
 
-`python -m experiments.pipes --minutes 28` trains `pretrained("pipe16")` into the package.
+`python -m experiments.pipes --minutes 12` trains `pretrained("pipe16")` into the package.
 """
 
 import argparse
@@ -56,7 +56,7 @@ def main() -> None:
     from jaxeit.apps.pretrained import path_of
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=28)
+    parser.add_argument("--minutes", type=float, default=12)
     parser.add_argument("--out", type=Path, default=path_of("pipe16"))
     parser.add_argument("--checkpoint", type=Path, help="to resume from")
     options, model = parser.parse_args(), pipe()

@@ -98,3 +98,14 @@ def test_noise_has_the_stated_snr_in_each_frame():
     frames = np.ones((2, 20_000)) * [[1], [50]]
     noise = je.add_noise(frames, 30, jax.random.key(0)) - frames
     np.testing.assert_allclose(20 * np.log10(frames[:, 0] / noise.std(axis=1)), 30, atol=0.15)
+
+
+def test_cells_take_the_ratios_of_the_objects_alone():
+    """A slot that is not in use may lie over an object."""
+    phantoms, mesh = je.Phantoms(CHEST.mesh, "circle"), CHEST.mesh
+
+    def sample(key):
+        objects = phantoms.draw(key)
+        return phantoms.on(objects, mesh, blend=0), phantoms.at(objects, mesh.centres)
+
+    np.testing.assert_allclose(*je.generate(sample, 50))

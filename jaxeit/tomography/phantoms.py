@@ -189,6 +189,7 @@ class Phantoms(eqx.Module):
         the voltages follow the object smoothly; with a `blend` of 0, its centre's value."""
         widths = (blend + 1e-9) * edge_widths(mesh)
         shares = (0.5 + self.depths(objects, mesh.centres) / widths).clip(0, 1)
+        shares *= (objects.ratio != 1)[:, None]
         return ratio_of(
             (contrast(objects.ratio)[:, None] * shares / shares.sum(axis=0).clip(1)).sum(axis=0)
         )
