@@ -144,7 +144,7 @@ def test_train_and_reconstruct_from_the_command_line(run, tmp_path):
         "--out",
         "x.npz",
     )
-    assert "misfit" in run(*words, "--model", "net.npz")
+    assert "misfit" in run(*words[:4], "--out", "x.npz", "--model", "net.npz")
     saved = np.load(tmp_path / "x.npz")
     assert saved["background"] == pytest.approx([0.05], rel=0.05)
     assert saved["image"][0, 32, 16] < -0.02 < 0.02 < saved["image"][0, 32, 48]

@@ -41,12 +41,13 @@ def load(
     data: Sequence[PathLike],
     reference: PathLike | None = None,
     rig: PathLike | None = None,
-    known: EIT | None = None,
+    imager: Any = None,
 ) -> Measurements:
-    """Read KIT4 or KTC2023 files; or, with a rig or a `known` model, CSV, NPY or MAT frames."""
+    """Read KIT4 or KTC2023 files; or, with a rig or an `imager`, CSV, NPY or MAT frames."""
     sources = [*data, *([] if reference is None else [reference])]
-    if rig is None and known is not None and not all(map(_may_be_tank, sources)):
-        model, stacks = known, [read_frames(source, known.protocol) for source in sources]
+    if rig is None and imager is not None and not all(map(_may_be_tank, sources)):
+        model = imager.model
+        stacks = [imager.volts_per_unit * read_frames(each, model.protocol) for each in sources]
     elif rig is None:
         model, stacks = _load_tank(sources)
     else:

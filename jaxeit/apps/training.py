@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxeit.files import PathLike, writing
+from jaxeit.io.rigs import Rig, read_rig
 from jaxeit.io.tanks import KIT4, kit4_protocol
 from jaxeit.learn.datasets import add_noise, generate
 from jaxeit.learn.trainer import History
@@ -25,13 +26,10 @@ from jaxeit.tomography.phantoms import Phantoms, contrast
 TESTED, SHOWN, TEST_SNR = 24, 8, 60
 
 
-def model_of(rig: PathLike) -> EIT:
+def rig_of(source: PathLike) -> Rig:
     """From a rig file, or the name `kit4`."""
-    if str(rig).lower() == "kit4":
-        return KIT4.model(kit4_protocol())
-    from jaxeit.io.rigs import read_rig
-
-    return read_rig(rig).model
+    is_kit4 = str(source).lower() == "kit4"
+    return Rig(KIT4.model(kit4_protocol()), 1.0) if is_kit4 else read_rig(source)
 
 
 def output_paths(out: PathLike) -> list[Path]:

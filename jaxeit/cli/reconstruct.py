@@ -56,7 +56,7 @@ def reconstruct(
 
     with guarding(*tank.output_paths(out, vtk, uncertainty)):
         imager = None if network is None else tank.load_imager(network)
-        measured = tank.load(data, reference, rig, imager and imager.model)
+        measured = tank.load(data, reference, rig, imager)
     model, frames, baseline = measured.model, measured.frames, measured.reference
     paths = tank.output_paths(out, vtk or model.mesh.dimension == 3, uncertainty)
     # Loading matplotlib takes half a second, which can pass while the solver compiles.

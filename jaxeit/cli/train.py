@@ -1,5 +1,6 @@
 """`jaxeit train`."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -34,7 +35,8 @@ def train(
 
     paths = training.output_paths(out)
     with guarding(*paths):
-        model = training.model_of(rig)
+        described = training.rig_of(rig)
+    model = described.model
     family: dict[str, Any] = {"shapes": [each.lower() for each in shape]} if shape else {}
     family |= {"ratios": [ratio]} if ratio else {}
     phantoms = Phantoms(model.mesh, count=objects, radius=radius, **family)
@@ -45,5 +47,6 @@ def train(
     imager, history = train_imager(
         model, background, phantoms, seed=seed, checkpoint=paths[2], **budget
     )
+    imager = dataclasses.replace(imager, volts_per_unit=described.volts_per_unit)
     print(training.finish(imager, history, phantoms, paths))
     print(f"Wrote {paths[0]} and {paths[1]}")

@@ -120,7 +120,7 @@ def train(
     judge = jax.jit(lambda run, part: batch_loss(run.weights, run.others, "eval", part, key)[0])
 
     def judged(run: _Run, samples: Any) -> float:
-        count, size = _count(samples), max(batch, 256)
+        count, size = _count(samples), batch * -(-256 // batch)
         parts = [
             jax.tree.map(lambda x, at=at: x[at : at + size], samples)
             for at in range(0, count, size)

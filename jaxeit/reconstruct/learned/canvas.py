@@ -41,7 +41,9 @@ class Canvas(NamedTuple):
             raise ValueError("The objects must differ from the background.")
         is_binary = np.array(np.ptp(ratios) == 0)
         is_round = np.array(is_binary and phantoms.shapes == ("circle",))
-        return Canvas(np.array(bounding_square(mesh)), contrast(np.array(extremes)), is_binary, is_round)
+        return Canvas(
+            np.array(bounding_square(mesh)), contrast(np.array(extremes)), is_binary, is_round
+        )
 
     @property
     def outputs(self) -> int:

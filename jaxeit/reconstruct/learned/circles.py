@@ -14,7 +14,7 @@ from jaxeit.mesh.core import Mesh
 from jaxeit.reconstruct.learned.canvas import RASTER, Canvas
 from jaxeit.tomography.phantoms import MOST_OBJECTS, edge_widths, ratio_of
 
-#: From (E,) conductivity ratios to the misfits (k,), in deviations, and a function for their slopes.
+#: From (E,) conductivity ratios to (k,) misfits in deviations, and a function for their slopes.
 Misfits = Callable[[Floats], tuple[Floats, Callable[[], Floats]]]
 
 # In pixels of the raster: how far the network may be off; the least radius; the doubt that the mesh
@@ -25,7 +25,10 @@ SPREAD, SMALLEST, MESH_DOUBT, MOST_DOUBT = 1.0, 1.5, 0.03, 0.5
 def fit_circles(logits: Floats, canvas: Canvas, mesh: Mesh, misfits: Misfits) -> Floats | None:
     """Logits (1, RASTER²) of the circles, as soft as their edges are in doubt; or None."""
     middles = (np.arange(RASTER) + 0.5) / RASTER
-    points, pixel = canvas.points(middles, middles).reshape(-1, 2), np.ptp(canvas.extent[:2]) / RASTER
+    points, pixel = (
+        canvas.points(middles, middles).reshape(-1, 2),
+        np.ptp(canvas.extent[:2]) / RASTER,
+    )
     first = _circles_in(logits, canvas, pixel)
     if not len(first):
         return None
@@ -41,13 +44,20 @@ def fit_circles(logits: Floats, canvas: Canvas, mesh: Mesh, misfits: Misfits) ->
             by_step = (SPREAD * pixel * by_depth[:, None] * slopes).reshape(len(steps), -1).T
             values, by_ratio = misfits(ratio_of(contrasts))
             known.clear()
-            known[steps.tobytes()] = np.r_[values, steps], lambda: np.r_[by_ratio() @ by_step, np.eye(len(steps))]
+            known[steps.tobytes()] = (
+                np.r_[values, steps],
+                lambda: np.r_[by_ratio() @ by_step, np.eye(len(steps))],
+            )
         return known[steps.tobytes()]
 
     options = {"max_nfev": 12, "xtol": 1e-2, "ftol": 1e-2}
-    found = optimize.least_squares(lambda x: model(x)[0], np.zeros(first.size), lambda x: model(x)[1](), **options)
+    found = optimize.least_squares(
+        lambda x: model(x)[0], np.zeros(first.size), lambda x: model(x)[1](), **options
+    )
     excess = max(1, 2 * found.cost / len(found.fun))
-    covariance = excess * SPREAD**2 * np.linalg.inv(found.jac.T @ found.jac).reshape(2 * first.shape)
+    covariance = (
+        excess * SPREAD**2 * np.linalg.inv(found.jac.T @ found.jac).reshape(2 * first.shape)
+    )
     depths, slopes = _depths(first + SPREAD * pixel * found.x.reshape(-1, 3), points)
     doubts = np.sqrt(np.einsum("cip,cicj,cjp->cp", slopes, covariance, slopes) + MESH_DOUBT**2)
     if doubts.max() > MOST_DOUBT:
@@ -64,11 +74,16 @@ def _depths(circles: Floats, points: Floats) -> tuple[Floats, Floats]:
 
 
 def _circles_in(logits: Floats, canvas: Canvas, pixel: float) -> Floats:
-    """(K, 3): the largest circle within the objects, then the largest within the rest, and so on."""
+    """(K, 3): the largest circle within the objects, then that within the rest, and so on."""
     middles = (np.arange(2 * RASTER) + 0.5) / (2 * RASTER)
     points = canvas.points(middles, middles).reshape(-1, 2)
-    is_inside = ndimage.zoom(logits.reshape(RASTER, -1), 2, order=1, mode="nearest", grid_mode=True) > 0
-    depths, circles = ndimage.distance_transform_edt(np.pad(is_inside, 1))[1:-1, 1:-1].ravel() * pixel / 2, []
+    is_inside = (
+        ndimage.zoom(logits.reshape(RASTER, -1), 2, order=1, mode="nearest", grid_mode=True) > 0
+    )
+    depths, circles = (
+        ndimage.distance_transform_edt(np.pad(is_inside, 1))[1:-1, 1:-1].ravel() * pixel / 2,
+        [],
+    )
     for _ in range(MOST_OBJECTS):
         if (radius := depths.max()) < SMALLEST * pixel:
             break

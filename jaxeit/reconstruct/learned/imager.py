@@ -71,6 +71,7 @@ class LearnedImager:
     Attributes:
         model: the rig that it was trained for, at the conductivity `background`.
         model_error: the least error that refinement assumes, as a share of the signal.
+        volts_per_unit: of the rig's data files, for the command line. Calls take volts.
     """
 
     model: EIT
@@ -78,6 +79,7 @@ class LearnedImager:
     learned: Learned
     sizes: tuple[int, int]
     model_error: float
+    volts_per_unit: float = 1.0
 
     def __call__(self, voltages: Any, reference: Any, size: int = 64, **options: Any) -> Floats:
         """(frames, size, size) conductivities, NaN outside, taking the reference to have the
@@ -138,7 +140,9 @@ class LearnedImager:
                 logits[row], coordinates[row], errors, STEPS * refine
             )
             if refine and canvas.is_round:
-                logits[row], rest = self._refiner.as_circles(logits[row], rest, coordinates[row], errors)
+                logits[row], rest = self._refiner.as_circles(
+                    logits[row], rest, coordinates[row], errors
+                )
             values[row], unexplained[row] = self._refiner.ratios(logits[row]), rest @ rest
 
         floor = 1e-8 * len(encoding.basis)  # so that a frame with no change has no misfit
@@ -160,11 +164,8 @@ class LearnedImager:
         )
 
     def save(self, path: PathLike) -> None:
-        details = {
-            "background": self.background,
-            "sizes": self.sizes,
-            "model_error": self.model_error,
-        }
+        names = "background", "sizes", "model_error", "volts_per_unit"
+        details = {name: getattr(self, name) for name in names}
         storage.store(
             path, *FORMAT, details, storage.named_leaves(self.learned) | to_arrays(self.model)
         )
@@ -180,9 +181,7 @@ class LearnedImager:
         sizes: Any = tuple(details["sizes"])
         shapes = blank(GatedNetwork, encoding.inputs, canvas.outputs, *sizes)[1]
         learned = storage.with_leaves(Learned(calibration, encoding, canvas, shapes), arrays)
-        return LearnedImager(
-            from_arrays(arrays), details["background"], learned, sizes, details["model_error"]
-        )
+        return LearnedImager(from_arrays(arrays), learned=learned, **details | {"sizes": sizes})
 
     @cached_property
     def _refiner(self) -> Refiner:

@@ -86,7 +86,9 @@ class Refiner:
                 break
         return logits, coordinates - explained
 
-    def as_circles(self, logits: Floats, left: Floats, coordinates: Floats, errors: Floats) -> tuple[Floats, Floats]:
+    def as_circles(
+        self, logits: Floats, left: Floats, coordinates: Floats, errors: Floats
+    ) -> tuple[Floats, Floats]:
         """The result of `refine`, as circles if they explain the voltages about as well."""
         whiten, best = np.linalg.inv(np.linalg.cholesky(errors)), [left]
 

@@ -81,6 +81,8 @@ def train_imager(
         raise ValueError(
             f"Training takes up to {MOST_ELECTRODES} electrodes and {MOST_CELLS:,} cells."
         )
+    if training.get("batch", BATCH) % PARTS:
+        raise ValueError(f"The batch must be a multiple of {PARTS}.")
     if np.iscomplexobj(model.contact_impedance):
         raise ValueError("Images are made from real voltages and contacts: pass the real parts.")
     calibration = Calibration.of(model, background, errors.relative)
