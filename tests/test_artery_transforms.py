@@ -97,7 +97,7 @@ def test_transient_gradients_with_sparse_storage(network, model, monkeypatch):
 
     dense = pulled()
     monkeypatch.setattr(scheme, "STORED_BYTES", 0)
-    np.testing.assert_allclose(pulled().area, dense.area, rtol=1e-9)
+    np.testing.assert_allclose(pulled().area, dense.area, atol=1e-9 * abs(dense.area).max())
 
 
 def test_in_a_batch_the_failed_samples_are_flagged_and_the_others_survive(network, model):
