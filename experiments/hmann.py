@@ -30,7 +30,7 @@ UNSEEN = {
     "hollow square": ("hollow square", (0.03, 0.045)),
     "very small": ("circle", (0.007, 0.01)),
 }
-ERRORS = je.Errors(snr=(80, 120), model=(1e-3, 0.01), contacts=0.1, drift=0, shape=0)
+ERRORS = je.Errors(snr=(80, 120), model=(1e-3, 0.01), contacts=0.1, drift=0, level=0, shape=0)
 PAPER = {"GVSPM": 0.527, "TSVD": 0.606, "BP": 0.788, "MANN": 0.830, "HMANN": 0.870}
 ASSUMPTIONS = [
     "The body is 0.2 m wide. The lung section is that disc's mesh, pressed into a chest's outline.",

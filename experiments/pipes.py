@@ -15,7 +15,9 @@ from jax.tree_util import Partial
 import jaxeit as je
 
 RADIUS, WIDTH, BACKGROUND, OBJECTS = 0.15, 0.02, 0.01, 5e-4  # metres, and S/m
-ERRORS = je.Errors(snr=(26, 90), relative=False, model=(1e-3, 0.01), contacts=0.7, drift=0, shape=0)
+ERRORS = je.Errors(
+    snr=(26, 90), relative=False, model=(1e-3, 0.01), contacts=0.7, drift=0, level=0, shape=0
+)
 
 
 def pipe(refinement: float = 1) -> je.EIT:

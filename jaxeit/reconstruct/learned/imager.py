@@ -71,6 +71,7 @@ class LearnedImager:
     Attributes:
         model: the rig that it was trained for, at the conductivity `background`.
         model_error: the least error that refinement assumes, as a share of the signal.
+        level: the deviation that it assumes for the background's drift, which no image shows.
         volts_per_unit: of the rig's data files, for the command line. Calls take volts.
     """
 
@@ -79,6 +80,7 @@ class LearnedImager:
     learned: Learned
     sizes: tuple[int, int]
     model_error: float
+    level: float
     volts_per_unit: float = 1.0
 
     def __call__(self, voltages: Any, reference: Any, size: int = 64, **options: Any) -> Floats:
@@ -135,14 +137,7 @@ class LearnedImager:
         signal, unexplained = (coordinates**2).sum(axis=1), np.empty(len(frames))
         values = np.empty((len(frames), len(model.mesh.cells)))
         for row in progress(range(len(frames)), "Frames"):
-            errors = encoding.errors(coordinates[row], left[row], self.model_error)
-            logits[row], rest = self._refiner.refine(
-                logits[row], coordinates[row], errors, STEPS * refine
-            )
-            if refine and canvas.is_round:
-                logits[row], rest = self._refiner.as_circles(
-                    logits[row], rest, coordinates[row], errors
-                )
+            logits[row], rest = self._refined(logits[row], coordinates[row], left[row], refine)
             values[row], unexplained[row] = self._refiner.ratios(logits[row]), rest @ rest
 
         floor = 1e-8 * len(encoding.basis)  # so that a frame with no change has no misfit
@@ -164,7 +159,7 @@ class LearnedImager:
         )
 
     def save(self, path: PathLike) -> None:
-        names = "background", "sizes", "model_error", "volts_per_unit"
+        names = "background", "sizes", "model_error", "level", "volts_per_unit"
         details = {name: getattr(self, name) for name in names}
         storage.store(
             path, *FORMAT, details, storage.named_leaves(self.learned) | to_arrays(self.model)
@@ -182,6 +177,20 @@ class LearnedImager:
         shapes = blank(GatedNetwork, encoding.inputs, canvas.outputs, *sizes)[1]
         learned = storage.with_leaves(Learned(calibration, encoding, canvas, shapes), arrays)
         return LearnedImager(from_arrays(arrays), learned=learned, **details | {"sizes": sizes})
+
+    def _refined(
+        self, logits: Floats, coordinates: Floats, left: float, refine: bool
+    ) -> tuple[Floats, Floats]:
+        """One frame's logits, and what they and a drift of the background leave unexplained."""
+        calibration, encoding, canvas, _ = self.learned
+        # Such a drift scales all voltages alike.
+        whole = coordinates + calibration.weights * calibration.nominal @ encoding.basis
+        drift = self.level**2 * np.outer(whole, whole)
+        errors = encoding.errors(coordinates, left, self.model_error) + drift
+        logits, rest = self._refiner.refine(logits, coordinates, errors, STEPS * refine)
+        if refine and canvas.is_round:
+            logits, rest = self._refiner.as_circles(logits, rest, coordinates, errors)
+        return logits, rest - drift @ np.linalg.solve(errors, rest)
 
     @cached_property
     def _refiner(self) -> Refiner:

@@ -36,7 +36,8 @@ class Errors:
         relative: whether the noise grows with each voltage, or is the same for all.
         model: the range of further noise, as a share of the change that the objects cause.
         contacts: the deviation of the logarithm of the contacts' level; a third of it for each.
-        drift: that of each contact between a frame and its reference; a third for the background.
+        drift: that of each contact between a frame and its reference.
+        level: the most for the background's drift, as water rises, warms or takes up salt.
         shape: how far the body is bent, as a share of its radius.
     """
 
@@ -45,6 +46,7 @@ class Errors:
     model: tuple[float, float] = (3e-3, 0.05)
     contacts: float = 1.5
     drift: float = 0.02
+    level: float = 0.04
     shape: float = 0.01
 
 
@@ -91,9 +93,8 @@ def train_imager(
         parts = []
         for rig in range(number * RIGS, (number + 1) * RIGS):
             varied = _varied(model, errors, np.random.default_rng([seed, len(split), rig]))
-            sample = Partial(
-                _example, phantoms, model.mesh, varied, np.array([background, errors.drift])
-            )
+            levels = np.array([background, errors.drift, errors.level])
+            sample = Partial(_example, phantoms, model.mesh, varied, levels)
             objects, frames = generate(
                 sample, count // RIGS, split, seed=seed, first=rig * count // RIGS
             )
@@ -130,9 +131,8 @@ def train_imager(
         **options | training,
     )
     learned = Learned(calibration, encoding, canvas, jax.device_get(weights_of(network)))
-    return LearnedImager(
-        model, float(background), learned, (width, depth), float(np.sqrt(np.prod(errors.model)))
-    ), history
+    assumed = float(np.sqrt(np.prod(errors.model))), errors.level / 2
+    return LearnedImager(model, float(background), learned, (width, depth), *assumed), history
 
 
 def _varied(model: EIT, errors: Errors, random: np.random.Generator) -> EIT:
@@ -150,15 +150,14 @@ def _varied(model: EIT, errors: Errors, random: np.random.Generator) -> EIT:
 def _example(
     phantoms: Phantoms, mesh: Any, model: EIT, levels: Floats, key: Array
 ) -> tuple[Objects, Array]:
-    (background, drift), keys = levels, jax.random.split(key, 3)
-    objects, drifts = (
-        phantoms.draw(keys[0]),
-        drift * jax.random.normal(keys[1], (1 + model.protocol.electrodes,)),
-    )
+    (background, drift, level), keys = levels, jax.random.split(key, 3)
+    objects, (ragged, share) = phantoms.draw(keys[0]), jax.random.uniform(keys[2], (2,))
+    normals = jax.random.normal(keys[1], (1 + model.protocol.electrodes,))
     # Some are cut as raggedly as other programs' phantoms are.
-    ratios = phantoms.on(objects, mesh, (4 * jax.random.uniform(keys[2]) - 0.5).clip(0, 1))
-    drifted = model.replace(contact_impedance=model.contact_impedance * jnp.exp(drifts[1:]))
-    return objects, drifted(background * jnp.exp(drifts[0] / 3) * ratios)
+    ratios = phantoms.on(objects, mesh, (4 * ragged - 0.5).clip(0, 1))
+    contacts = model.contact_impedance * jnp.exp(drift * normals[1:])
+    conductivity = background * jnp.exp(share * level * normals[0]) * ratios
+    return objects, model.replace(contact_impedance=contacts)(conductivity)
 
 
 def _loss(
