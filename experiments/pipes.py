@@ -1,6 +1,6 @@
 """The pipe of Wan, Li and Gao's study, and the network that ships for it.
 
-`python -m experiments.pipes --minutes 12` trains `pretrained("pipe16")` into the package.
+`python -m experiments.pipes --minutes 30` trains `pretrained("pipe16")` into the package.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import jaxeit as je
 
 RADIUS, WIDTH, BACKGROUND, OBJECTS = 0.15, 0.02, 0.01, 5e-4  # metres, and S/m
 ERRORS = je.Errors(
-    snr=(26, 90), relative=False, model=(1e-3, 0.01), contacts=0.7, drift=0, level=0, shape=0
+    snr=(26, 90), relative=False, model=(2e-3, 0.02), contacts=0.7, drift=0, level=0, shape=0
 )
 
 
@@ -58,7 +58,7 @@ def main() -> None:
     from jaxeit.apps.pretrained import path_of
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=12)
+    parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--out", type=Path, default=path_of("pipe16"))
     parser.add_argument("--checkpoint", type=Path, help="to resume from")
     options, model = parser.parse_args(), pipe()

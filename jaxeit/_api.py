@@ -10,8 +10,12 @@ from jaxeit.io.meshes import read_eidors, read_mesh, write_vtk
 from jaxeit.io.networks import read_network
 from jaxeit.io.tanks import read_tank
 from jaxeit.learn.datasets import Dataset, add_noise, generate
+from jaxeit.learn.elm import ELM
 from jaxeit.mesh import *
 from jaxeit.reconstruct import *
+from jaxeit.tomography.ect import ECT
 from jaxeit.tomography.eit import EIT, Solution
+from jaxeit.tomography.flows import Flows
 from jaxeit.tomography.phantoms import Phantoms, inclusions
 from jaxeit.tomography.protocol import Protocol
+from jaxeit.tomography.sensor import Sensor, pipe_sensor

@@ -1,6 +1,6 @@
 """Maps between cells, coarser regions and pixels. Those that take values work under JAX too."""
 
-from itertools import chain
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,13 @@ def locate(mesh: Mesh, points: Any) -> Indices:
     found = np.full(len(points), -1)
     found[point[inside]] = cell[inside]
     return found
+
+
+def points_within(mesh: Mesh, cuts: int) -> Floats:
+    """(E, cuts², 2) the centres of the similar parts of triangles whose sides are cut so."""
+    pairs = [(i, j) for i, j in product(range(3 * cuts), repeat=2) if i % 3 == j % 3 > 0]
+    shares = np.array([(i, j, 3 * cuts - i - j) for i, j in pairs if i + j < 3 * cuts])
+    return shares / (3 * cuts) @ mesh.corners
 
 
 def bounding_square(mesh: Mesh) -> tuple[float, float, float, float]:
@@ -63,13 +70,14 @@ class Pixels:
         extent: (left, right, bottom, top) in metres, as `imshow` takes it.
         points: (size, size, 2) pixel centres.
         inside: (size, size) whether the centre lies in the body.
+        side: of a pixel, in metres.
     """
 
     def __init__(self, mesh: Mesh, size: int = 64, height: float | None = None) -> None:
         if not 2 <= size <= MAX_PIXELS:
             raise ValueError(f"An image has 2 to {MAX_PIXELS} pixels a side, not {size}.")
         middle, half = mesh.bounds.mean(axis=0), mesh.radius
-        self.extent = bounding_square(mesh)
+        self.extent, self.side = bounding_square(mesh), 2 * half / size
         steps = half * ((2 * np.arange(size) + 1) / size - 1)
         self.points = np.stack(np.meshgrid(middle[0] + steps, middle[1] - steps), axis=-1)
         points = self.points.reshape(-1, 2)
@@ -92,11 +100,32 @@ class Pixels:
         values = _with_last_axes(values, (len(self._mesh.cells),), "cell values")
         return values.__array_namespace__().where(self.inside, values[..., self._cells], np.nan)
 
+    @property
+    def volumes(self) -> Floats:
+        """The area of each pixel inside the body, in m^2."""
+        return np.full(self.inside.sum(), self.side**2)
+
+    def filled(self, values: Floats) -> Floats:
+        """(..., size, size) from the values of the pixels inside, with NaN outside."""
+        images = np.full((*values.shape[:-1], *self.inside.shape), np.nan)
+        images[..., self.inside] = values
+        return images
+
+    def nearest(self, points: Floats) -> Indices:
+        """For (..., 2) points, the place among the pixels inside of the nearest one."""
+        return KDTree(self.points[self.inside]).query(points)[1]
+
+    def shares(self) -> sp.csr_array:
+        """(E, pixels inside) how much of each triangle lies in, or nearest to, each of them."""
+        owners = self.nearest(points_within(self._mesh, 8))
+        cells = np.arange(owners.size) // owners.shape[1]
+        entries = np.full(owners.size, 1 / owners.shape[1]), (cells, owners.ravel())
+        return sp.csr_array(entries, (len(owners), self.inside.sum()))
+
     def to_cells(self, image: Any) -> Numbers:
         """(..., size, size) to (..., E): each cell takes the nearest pixel inside the body."""
         image = _with_last_axes(image, self.inside.shape, "images")
-        rows, columns = np.nonzero(self.inside)
-        nearest = KDTree(self.points[self.inside]).query(self._mesh.centres[:, :2])[1]
+        (rows, columns), nearest = np.nonzero(self.inside), self.nearest(self._mesh.centres[:, :2])
         return image[..., rows[nearest], columns[nearest]]
 
 

@@ -45,7 +45,7 @@ def disc(
     radii = [radius, *sorted(layers, reverse=True)]
     if (np.diff(radii) >= 0).any():
         raise ValueError(f"The layers' radii must differ and lie below the radius, {radius:g} m.")
-    centres = _turns(electrodes, 2 * np.pi)
+    centres = turns_of(electrodes, 2 * np.pi)
     return _body([circle(r) for r in radii], centres, width, clockwise, size, edge_size)
 
 
@@ -64,7 +64,7 @@ def outline(
     Where the vertices trace a smooth curve more finely than `size`, they are resampled.
     """
     curve = polygon(vertices, smooth_below=size or polygon(vertices).length / CELLS_AROUND)
-    return _body([curve], _turns(electrodes, 1.0), width, clockwise, size, edge_size)
+    return _body([curve], turns_of(electrodes, 1.0), width, clockwise, size, edge_size)
 
 
 def rectangle(extent: Sequence[float], electrodes: Centres = 16, **options: Any) -> Body:
@@ -100,7 +100,7 @@ def chest(
     return outline(points * np.asarray(extent) / np.ptp(points, axis=0), electrodes, **options)
 
 
-def _turns(electrodes: Centres, full_turn: float) -> Floats:
+def turns_of(electrodes: Centres, full_turn: float) -> Floats:
     """Electrode centres as fractions of the way around."""
     if isinstance(electrodes, int | np.integer):
         require_electrode_count(int(electrodes))

@@ -64,6 +64,12 @@ class Topology(Fixed):
             )
         self.orientation = np.where(labels[0] == labels[0, 0], 1, -1).astype(np.int8)
 
+    def has_facets(self, facets: Indices) -> Indices:
+        """(k,) whether each of (k, d) node indices is a side of a cell."""
+        size = int(self.values.max()) + 3  # the first and the last stand for all that are too far
+        known = row_keys(np.r_[self.boundary, self.interior] + 1, size)
+        return np.isin(row_keys((facets + 1).clip(0, size - 1), size), known)
+
 
 @lru_cache(maxsize=8)
 def topology_of(cells: Fixed) -> Topology:

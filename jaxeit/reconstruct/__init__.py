@@ -2,12 +2,14 @@
 
 from jaxeit.reconstruct import metrics
 from jaxeit.reconstruct.checks import ProtocolMismatch, check_protocol
+from jaxeit.reconstruct.flow.normalisation import Normalisation, threshold_filter
 from jaxeit.reconstruct.gauss_newton import Fit, fit_background
 from jaxeit.reconstruct.imaging import DifferenceImager, absolute, difference
 from jaxeit.reconstruct.methods import ART, GREIT, GVSPM, TSVD, BackProjection, Landweber, Tikhonov
 from jaxeit.reconstruct.priors import NOSER, GaussianField, Identity, Laplacian, TotalVariation
 from jaxeit.reconstruct.problem import LinearProblem
 from jaxeit.reconstruct.result import Reconstruction
+from jaxeit.reconstruct.sparse import SplitBregman
 
 __all__ = [
     "ART",
@@ -23,8 +25,10 @@ __all__ = [
     "Landweber",
     "Laplacian",
     "LinearProblem",
+    "Normalisation",
     "ProtocolMismatch",
     "Reconstruction",
+    "SplitBregman",
     "Tikhonov",
     "TotalVariation",
     "absolute",
@@ -32,4 +36,5 @@ __all__ = [
     "difference",
     "fit_background",
     "metrics",
+    "threshold_filter",
 ]

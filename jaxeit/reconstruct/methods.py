@@ -13,7 +13,7 @@ import numpy as np
 from jaxeit.arrays import Floats, require_positive
 from jaxeit.progress import progress
 from jaxeit.reconstruct.priors import GaussianField, Identity, Prior, TotalVariation
-from jaxeit.reconstruct.problem import Inverse, LinearProblem
+from jaxeit.reconstruct.problem import Bounds, Inverse, LinearProblem, checked_bounds
 from jaxeit.reconstruct.smoothing import GaussianKernel
 from jaxeit.reconstruct.spectrum import MODEL_ERROR, Spectrum
 
@@ -82,18 +82,37 @@ class TSVD(_PositiveOptions):
 class Landweber(_PositiveOptions):
     """Gradient descent from zero with the step 1 / |J|^2, stopped early.
 
-    The iterate is computed in closed form, so many `iterations` cost no more than few.
+    Without `bounds` the iterate has a closed form, so many `iterations` cost no more than few.
+    With them each step is clipped, and the iterations must be given.
     """
 
     iterations: int | None = None
+    bounds: Bounds | None = None
 
     def __call__(self, problem: LinearProblem) -> Inverse:
+        if self.bounds is not None:
+            return self._projected(problem, checked_bounds(self.bounds))
         spectrum = Spectrum(problem, Identity())
         largest = spectrum.powers[0]
 
         def invert(data: Floats) -> Floats:
             count = self.iterations or np.round(largest / spectrum.strengths(data))
             return spectrum.invert(data, 1 - (1 - spectrum.powers / largest) ** count)
+
+        return invert
+
+    def _projected(self, problem: LinearProblem, bounds: Bounds) -> Inverse:
+        if (iterations := self.iterations) is None:
+            raise ValueError("With bounds, Landweber needs its number of iterations.")
+        rows, directions = problem.reduced, problem.reduced / problem.volumes
+        directions /= np.linalg.eigvalsh(directions @ rows.T)[-1]
+
+        def invert(data: Floats) -> Floats:
+            wanted, values = problem.reduce(data), np.zeros((len(data), rows.shape[1]))
+            for _ in progress(range(iterations), "Iterations"):
+                values += (wanted - values @ rows.T) @ directions
+                values.clip(*bounds, out=values)
+            return values
 
         return invert
 
@@ -144,12 +163,19 @@ class GREIT(_PositiveOptions):
 class BackProjection:
     """Linear back-projection: each cell averages the data by its sensitivity to them.
 
-    It is the blurriest method and hardly minds noise. The image is scaled to fit the data.
+    It is the blurriest method and hardly minds noise.
+
+    Args:
+        fitted: whether the image is scaled to fit the data. Normalised capacitances need not be.
     """
+
+    fitted: bool = True
 
     def __call__(self, problem: LinearProblem) -> Inverse:
         jacobian = problem.jacobian
         matrix = jacobian / np.maximum(abs(jacobian).sum(axis=0), np.finfo(float).tiny)
+        if not self.fitted:
+            return lambda data: data @ matrix * (abs(jacobian).sum(axis=0) / jacobian.sum(axis=0))
         return lambda data: _scaled_to_fit(data @ matrix, jacobian, data)
 
 
@@ -160,17 +186,19 @@ class ART(_PositiveOptions):
     Args:
         sweeps: passes over the data. Stopping early is the only regularisation.
         relaxation: the share of each correction that is applied; below 2.
+        bounds: which the image is clipped to after each sweep.
     """
 
     sweeps: int = 20
     relaxation: float = 0.2
+    bounds: Bounds | None = None
 
     def __call__(self, problem: LinearProblem) -> Inverse:
         if self.relaxation >= 2:
             raise ValueError(
                 f"ART diverges unless the relaxation is below 2; it is {self.relaxation}."
             )
-        rows, directions = problem.jacobian, problem.jacobian / problem.mesh.volumes
+        rows, directions = problem.jacobian, problem.jacobian / problem.volumes
         norms = np.einsum("ij,ij->i", rows, directions)
         directions *= self.relaxation / np.where(norms > 0, norms, np.inf)[:, None]
         blocks = [slice(start, start + 64) for start in range(0, len(rows), 64)]
@@ -187,6 +215,7 @@ class ART(_PositiveOptions):
                     values += (
                         (data[:, block] - values @ rows[block].T) @ coupling @ directions[block]
                     )
+                values.clip(*checked_bounds(self.bounds), out=values)
             return values
 
         return invert
@@ -203,7 +232,7 @@ class GVSPM(_PositiveOptions):
     iterations: int = 200
 
     def __call__(self, problem: LinearProblem) -> Inverse:
-        norms = np.linalg.norm(problem.reduced, axis=0) / np.sqrt(problem.mesh.volumes)
+        norms = np.linalg.norm(problem.reduced, axis=0) / np.sqrt(problem.volumes)
         norms = np.where(norms > 0, norms, np.inf)
         columns = problem.reduced / norms
         gram = columns @ columns.T

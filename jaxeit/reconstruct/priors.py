@@ -37,7 +37,7 @@ class Identity:
     """Penalise the integral of the squared image. It favours cells near the electrodes."""
 
     def covariance(self, problem: LinearProblem, estimate: Floats | None) -> Covariance:
-        return _Independent(1 / problem.mesh.volumes)
+        return _Independent(1 / problem.volumes)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class NOSER:
     exponent: float = 0.5
 
     def covariance(self, problem: LinearProblem, estimate: Floats | None) -> Covariance:
-        volumes = problem.mesh.volumes
+        volumes = problem.volumes
         density = np.linalg.norm(problem.reduced, axis=0) / volumes
         weights = np.maximum(density / density.max(), 1e-8) ** (2 * self.exponent)
         return _Independent(1 / (volumes * weights))

@@ -9,9 +9,19 @@ import numpy as np
 
 from jaxeit.arrays import Floats
 from jaxeit.mesh.core import Mesh
+from jaxeit.mesh.maps import Pixels
 
 #: A function from rows of data (frames, n) to rows of cell values (frames, E).
 Inverse = Callable[[Floats], Floats]
+#: The least and the greatest value. Either may be infinite.
+Bounds = tuple[float, float]
+
+
+def checked_bounds(bounds: Bounds | None) -> Bounds:
+    low, high = (-np.inf, np.inf) if bounds is None else bounds
+    if not low < high:
+        raise ValueError(f"Bounds are (least, greatest), not {bounds}.")
+    return float(low), float(high)
 
 
 def data_basis(jacobian: Floats, rank: int) -> Floats | None:
@@ -28,12 +38,23 @@ class LinearProblem:
 
     Args:
         jacobian: (n, E).
+        grid: whose cells, or whose pixels inside the body, the E values belong to.
         basis: (n, k) orthonormal columns that span it, if the data are redundant. It saves time.
     """
 
     jacobian: Floats
-    mesh: Mesh
+    grid: Mesh | Pixels
     basis: Floats | None = None
+
+    @property
+    def mesh(self) -> Mesh:
+        if not isinstance(self.grid, Mesh):
+            raise ValueError("This method or prior needs the cells of a mesh, not pixels.")
+        return self.grid
+
+    @cached_property
+    def volumes(self) -> Floats:
+        return self.grid.volumes
 
     def reduce(self, data: Floats) -> Floats:
         """Rows of data (..., n) in the basis: (..., k)."""

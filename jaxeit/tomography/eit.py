@@ -8,13 +8,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxeit.arrays import (
     Fixed,
     Indices,
     Numbers,
-    as_numbers,
     as_parameter,
     is_positive,
     is_traced,
@@ -24,11 +23,16 @@ from jaxeit.fem import solve
 from jaxeit.fem.elements import contact_weights, stiffness_weights
 from jaxeit.fem.network import Network
 from jaxeit.mesh.core import Body, Mesh, checked_electrodes
-from jaxeit.mesh.simplices import barycentric_gradients, is_flat, signed_volumes
 from jaxeit.model import ForwardModel, transformable
+from jaxeit.tomography.cells import (
+    corners_of,
+    gradients,
+    is_sound,
+    like,
+    one_each,
+    require_jacobian_room,
+)
 from jaxeit.tomography.protocol import Protocol, is_balanced
-
-MAX_JACOBIAN_ENTRIES = 500_000_000
 
 Result = TypeVar("Result")
 
@@ -75,7 +79,7 @@ class EIT(ForwardModel):
         self.unit = "S" if mesh.dimension == 2 and depth is None else "S/m"
         require_positive(depth=self.depth)
         self.contact_impedance = as_parameter(
-            _one_each(contact_impedance, len(patches), "contact_impedance", "electrode"), "contacts"
+            one_each(contact_impedance, len(patches), "contact_impedance", "electrode"), "contacts"
         )
         contacts = [
             np.c_[np.broadcast_to(facets, (len(facets), mesh.dimension)), np.full(len(facets), i)]
@@ -111,7 +115,7 @@ class EIT(ForwardModel):
         model = self
         if contact_impedance is not None:
             count = self.protocol.electrodes
-            values = _one_each(contact_impedance, count, "contact_impedance", "electrode")
+            values = one_each(contact_impedance, count, "contact_impedance", "electrode")
             model = _swap(model, lambda m: m.contact_impedance, values, "contact impedances")
         if currents is not None:
             model = _swap(model, lambda m: m.protocol.currents, currents, "currents")
@@ -134,12 +138,9 @@ class EIT(ForwardModel):
         """The mesh and the electrodes."""
         return Body(self.mesh, self.electrodes)
 
-    def _geometry(self) -> tuple[Array, Array]:
+    def _geometry(self) -> list[Array]:
         """The corners of the cells and of the contacts."""
-        # XLA would fold these at compile time when the model is a constant, which takes seconds.
-        nodes = lax.optimization_barrier(jnp.asarray(self.mesh.nodes))
-        cells, facets = self.mesh.cells, self._contacts.values[:, :-1]
-        return _rows(nodes, cells), _rows(nodes, facets)
+        return corners_of(self.mesh, self.mesh.cells, self._contacts.values[:, :-1])
 
     def _contact_weights(self, corners: Array) -> Array:
         """(F, links). A point electrode is a facet of unit area whose corners coincide."""
@@ -153,14 +154,13 @@ class EIT(ForwardModel):
     def _system(self, conductivity: Array) -> tuple[Array, Array, Array]:
         """The network's coefficients and weights, and a factor that is NaN for bad input."""
         cells, facets = self._geometry()
-        impedance = _like(self.contact_impedance, conductivity)
+        impedance = like(self.contact_impedance, conductivity)
         coefficients = jnp.concatenate([conductivity, 1 / impedance[self._contacts.values[:, -1]]])
         weights = jnp.concatenate(
             [self.depth * stiffness_weights(cells), self._contact_weights(facets)]
         )
-        volumes = signed_volumes(cells) * self.mesh.topology.orientation
         valid = (
-            ((volumes * volumes[0] > 0) & ~is_flat(cells)).all()
+            is_sound(self.mesh, cells)
             & is_positive(impedance).all()
             & is_positive(self.depth)
             & is_balanced(self.protocol.currents).all()
@@ -169,9 +169,9 @@ class EIT(ForwardModel):
         )
         return coefficients, weights.astype(coefficients.dtype), jnp.where(valid, 1.0, jnp.nan)
 
-    def _patterns(self, like: Array) -> tuple[Array, Array]:
+    def _patterns(self, precision: Array) -> tuple[Array, Array]:
         """Currents and probes, less the rounding in their sums, which the ground would take."""
-        currents, probes = _like(self.protocol.currents, like), _like(self.protocol.probes, like)
+        currents, probes = like((self.protocol.currents, self.protocol.probes), precision)
         return currents - currents.mean(axis=0), probes - probes.mean(axis=0)
 
     def _signed_voltages(self, resistance: Array) -> Array:
@@ -226,21 +226,9 @@ class Solution(eqx.Module):
         For magnitudes of complex voltages, the change is the real part of its product with a step.
         """
         model = self.model
-        if (entries := len(model.protocol) * len(model.mesh.cells)) > MAX_JACOBIAN_ENTRIES:
-            raise ValueError(
-                f"The Jacobian is too large: {entries:,} entries, and the limit is "
-                f"{MAX_JACOBIAN_ENTRIES:,}. Use a coarser mesh, or `jax.vjp` and `jax.jvp`."
-            )
-        hats, volumes = _like(barycentric_gradients(model._geometry()[0]), self.fields)
-        corners = model.mesh.cells.T
-        rises = [self.fields[corner] - self.fields[corners[0]] for corner in corners[1:]]
-        gradients = [
-            sum(hat[axis][:, None] * rise for hat, rise in zip(hats[1:], rises, strict=True))
-            for axis in range(model.mesh.dimension)
-        ]
-        return self._products(
-            gradients, [-_like(model.depth, self.fields) * abs(volumes)] * len(gradients)
-        )
+        require_jacobian_room(len(model.protocol), model.mesh)
+        slopes, volumes = gradients(model._geometry()[0], model.mesh.cells, self.fields)
+        return self._products(slopes, [-like(model.depth, self.fields) * volumes] * len(slopes))
 
     @_compiled
     def contact_jacobian(self) -> Array:
@@ -248,10 +236,10 @@ class Solution(eqx.Module):
         model, contacts = self.model, self.model._contacts.values
         ends = model._network.edges[model._network.edge_of_link[-len(contacts) :]]
         drops = [self.fields[link[:, 0]] - self.fields[link[:, 1]] for link in ends.swapaxes(0, 1)]
-        weights = _like(model._contact_weights(model._geometry()[1]), self.fields)
+        weights = like(model._contact_weights(model._geometry()[1]), self.fields)
         by_electrode = contacts[:, -1:] == np.arange(model.protocol.electrodes)
         powers = self._products(drops, list(weights.T)) @ by_electrode
-        return powers / _like(model.contact_impedance, self.fields) ** 2
+        return powers / like(model.contact_impedance, self.fields) ** 2
 
     def _products(self, components: list[Any], weights: list[Array]) -> Array:
         """(n, K) weighted sums of drive times probe, over components (K, L) of the unit fields."""
@@ -288,27 +276,9 @@ def _wire(cells: Fixed, contacts: Fixed, nodes: int) -> Network:
     return Network(np.r_[cells.values, np.c_[facets, nodes + owners]], int(owners.max()) + 1)
 
 
-def _rows(array: Array, indices: Indices) -> Array:
-    """`array[indices]`, without the tests for negative and large indices."""
-    return array.at[indices.astype(np.uint32)].get(mode="promise_in_bounds")
-
-
 def _checked(model: EIT, conductivity: Any) -> Numbers:
     # Not a method: binding one to a module takes as long as a small solve.
-    return _one_each(conductivity, len(model.mesh.cells), "conductivity", "cell")
-
-
-def _one_each(values: Any, count: int, name: str, owner: str) -> Numbers:
-    """`count` positive values, from as many or from one."""
-    array = as_numbers(values, name)
-    if array.shape not in ((), (count,)):
-        hint = " For many samples use `simulate` or `jax.vmap`." if array.ndim > 1 else ""
-        raise ValueError(
-            f"The {name.replace('_', ' ')} must have {count} values, one for each {owner}, but "
-            f"has the shape {array.shape}.{hint}"
-        )
-    require_positive(**{name: array})
-    return array if array.shape else array * np.ones(count, array.dtype)
+    return one_each(conductivity, len(model.mesh.cells), "conductivity", "cell")
 
 
 def _swap(model: EIT, where: Any, values: Any, name: str) -> EIT:
@@ -316,14 +286,3 @@ def _swap(model: EIT, where: Any, values: Any, name: str) -> EIT:
     if array.shape != where(model).shape:
         raise ValueError(f"The {name} must have the shape {where(model).shape}, not {array.shape}.")
     return eqx.tree_at(where, model, array)
-
-
-def _like(tree: Any, model: Array) -> Any:
-    """The arrays, each still real or complex, at the precision of `model`."""
-    real = jnp.finfo(model.dtype).dtype
-    return jax.tree.map(
-        lambda x: jnp.asarray(
-            x, jnp.promote_types(real, "complex64") if jnp.iscomplexobj(x) else real
-        ),
-        tree,
-    )

@@ -168,17 +168,7 @@ class Phantoms(eqx.Module):
 
     def depths(self, objects: Objects, points: Numbers) -> Array:
         """(K, P) about how many metres each of (P, 2) points lies inside each object's edge."""
-        x, y = (
-            (points[:, axis] - objects.centre[:, axis, None]) / objects.radius[:, None]
-            for axis in (0, 1)
-        )
-        cos, sin = jnp.cos(objects.angle)[:, None], jnp.sin(objects.angle)[:, None]
-        u, v = cos * x + sin * y, cos * y - sin * x
-        inward = [_depth(shape, u, v, objects.ripples) for shape in self.shapes]
-        chosen = inward[0]
-        for number, other in enumerate(inward[1:], 1):
-            chosen = jnp.where(objects.shape[:, None] == number, other, chosen)
-        return chosen * objects.radius[:, None]
+        return shape_depths(self.shapes, objects, points)
 
     def at(self, objects: Objects, points: Numbers) -> Array:
         """(P,) conductivity over the background's, at (P, 2) points."""
@@ -195,14 +185,33 @@ class Phantoms(eqx.Module):
         )
 
 
+def shape_depths(shapes: Sequence[str], objects: Objects, points: Numbers) -> Array:
+    """As `Phantoms.depths`, for objects whose `shape` is a place in `shapes`."""
+    x, y = (
+        (points[:, axis] - objects.centre[:, axis, None]) / objects.radius[:, None]
+        for axis in (0, 1)
+    )
+    cos, sin = jnp.cos(objects.angle)[:, None], jnp.sin(objects.angle)[:, None]
+    u, v = cos * x + sin * y, cos * y - sin * x
+    inward = [_depth(shape, u, v, objects.ripples) for shape in shapes]
+    chosen = inward[0]
+    for number, other in enumerate(inward[1:], 1):
+        chosen = jnp.where(objects.shape[:, None] == number, other, chosen)
+    return chosen * objects.radius[:, None]
+
+
 def _depth(shape: str, u: Array, v: Array, ripples: Array) -> Array:
-    """For a shape within the unit circle."""
+    """For a shape in the unit circle; a `layer` is all below its centre, a `film` all outside."""
+    if shape == "layer":
+        return -v
     if shape == "triangle":
         return 0.5 - jnp.maximum(-v, 0.75**0.5 * abs(u) + v / 2)
     if "square" in shape:
         edge, reach = 0.5**0.5, jnp.maximum(abs(u), abs(v))
     else:
         edge, reach = 1.0, jnp.sqrt(u * u + v * v + 1e-12)
+    if shape == "film":
+        return reach - edge
     if shape == "blob":
         u, v, outline = u / reach, v / reach, jnp.ones_like(reach)
         cos, sin = u, v

@@ -12,18 +12,21 @@ from scipy import ndimage, optimize
 from jaxeit.arrays import Floats
 from jaxeit.mesh.core import Mesh
 from jaxeit.reconstruct.learned.canvas import RASTER, Canvas
-from jaxeit.tomography.phantoms import MOST_OBJECTS, edge_widths, ratio_of
+from jaxeit.tomography.phantoms import MOST_OBJECTS, edge_widths
 
-#: From (E,) conductivity ratios to (k,) misfits in deviations, and a function for their slopes.
-Misfits = Callable[[Floats], tuple[Floats, Callable[[], Floats]]]
+#: From the (E,) contrasts in a mesh's cells to (k,) values, and a function for their (k, E) slopes.
+Response = Callable[[Floats], tuple[Floats, Callable[[], Floats]]]
 
 # In pixels of the raster: how far the network may be off; the least radius; the doubt that the mesh
 # leaves in any edge; and the most doubt for which the fit is better than the network's average.
 SPREAD, SMALLEST, MESH_DOUBT, MOST_DOUBT = 1.0, 1.5, 0.03, 0.5
 
 
-def fit_circles(logits: Floats, canvas: Canvas, mesh: Mesh, misfits: Misfits) -> Floats | None:
-    """Logits (1, RASTER²) of the circles, as soft as their edges are in doubt; or None."""
+def fit_circles(logits: Floats, canvas: Canvas, mesh: Mesh, misfits: Response) -> Floats | None:
+    """Logits (1, RASTER²) of the circles, as soft as their edges are in doubt; or None.
+
+    The `misfits` are in deviations of the data.
+    """
     middles = (np.arange(RASTER) + 0.5) / RASTER
     points, pixel = (
         canvas.points(middles, middles).reshape(-1, 2),
@@ -40,13 +43,13 @@ def fit_circles(logits: Floats, canvas: Canvas, mesh: Mesh, misfits: Misfits) ->
             depths, slopes = _depths(first + SPREAD * pixel * steps.reshape(-1, 3), centres)
             shares = (0.5 + depths / widths).clip(0, 1)
             contrasts = extreme * shares.sum(axis=0).clip(max=1)
-            by_depth = ((shares > 0) & (shares < 1)) * extreme / widths * 2 / (1 - contrasts) ** 2
+            by_depth = ((shares > 0) & (shares < 1)) * extreme / widths
             by_step = (SPREAD * pixel * by_depth[:, None] * slopes).reshape(len(steps), -1).T
-            values, by_ratio = misfits(ratio_of(contrasts))
+            values, by_cell = misfits(contrasts)
             known.clear()
             known[steps.tobytes()] = (
                 np.r_[values, steps],
-                lambda: np.r_[by_ratio() @ by_step, np.eye(len(steps))],
+                lambda: np.r_[by_cell() @ by_step, np.eye(len(steps))],
             )
         return known[steps.tobytes()]
 

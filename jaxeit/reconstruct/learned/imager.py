@@ -1,6 +1,7 @@
 """A trained network, with the rig that it belongs to."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ from jaxeit.reconstruct.learned.encoding import Calibration, Encoding
 from jaxeit.reconstruct.learned.refinement import STEPS, Refiner
 from jaxeit.reconstruct.result import Reconstruction, require_room
 from jaxeit.tomography.eit import EIT
+from jaxeit.tomography.phantoms import ratio_of
 from jaxeit.tomography.records import from_arrays, rig_difference, to_arrays
 
 FORMAT = "trained imager", 1
@@ -138,7 +140,8 @@ class LearnedImager:
         values = np.empty((len(frames), len(model.mesh.cells)))
         for row in progress(range(len(frames)), "Frames"):
             logits[row], rest = self._refined(logits[row], coordinates[row], left[row], refine)
-            values[row], unexplained[row] = self._refiner.ratios(logits[row]), rest @ rest
+            values[row] = ratio_of(self._refiner.contrasts(logits[row]))
+            unexplained[row] = rest @ rest
 
         floor = 1e-8 * len(encoding.basis)  # so that a frame with no change has no misfit
         excess = (unexplained - 3 * len(encoding.powers) * left).clip(0)
@@ -194,7 +197,16 @@ class LearnedImager:
 
     @cached_property
     def _refiner(self) -> Refiner:
-        return Refiner(self.model, self.background, *self.learned[:3])
+        calibration, encoding, canvas, _ = self.learned
+        reduction = encoding.basis.T * calibration.weights
+
+        def response(contrasts: Floats) -> tuple[Floats, Callable[[], Floats]]:
+            solution = self.model.solve(self.background * ratio_of(contrasts))
+            slopes = 2 * self.background / (1 - contrasts) ** 2
+            changes = np.asarray(solution.voltages) - calibration.nominal
+            return reduction @ changes, lambda: reduction @ np.asarray(solution.jacobian()) * slopes
+
+        return Refiner(self.model.mesh, canvas, response)
 
     @cached_property
     def _averaging(self) -> Any:

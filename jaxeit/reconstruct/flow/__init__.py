@@ -1,0 +1,1 @@
+"""Images of two-phase flow from capacitances."""

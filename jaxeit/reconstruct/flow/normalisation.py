@@ -1,0 +1,110 @@
+"""Capacitances between those of the empty and of the full pipe; and a filter for spikes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from jaxeit.arrays import Floats, as_numbers, require_counts, require_positive
+
+#: What is taken to be linear in the phase fraction.
+SCALES: dict[str, Callable[[Floats], Floats]] = {
+    "parallel": np.positive,
+    "series": np.reciprocal,
+    "logarithmic": np.log,
+}
+LEAST_SPAN = 0.005  # of the median channel's sum of both frames
+LEAST_SHARE = 0.2  # of the median channel's relative span, for a channel to be kept
+FLOOR = 0.02  # of the empty pipe's capacitance, where noise would take one below zero
+
+
+class Normalisation:
+    """From capacitances to 0 for the empty pipe and 1 for the full one, in any unit.
+
+    Args:
+        empty, full: (n,), or several frames, which are averaged without their spikes. The full
+            pipe holds the phase of higher permittivity.
+
+    Attributes:
+        kept: (n,) false for a channel that is missing or has no span between them, as neighbouring
+            electrodes behind a wall have. Such a channel would ruin an image.
+    """
+
+    def __init__(self, empty: Any, full: Any) -> None:
+        self.empty = _mean(as_capacitances(empty, None, "empty frame"))
+        self.full = _mean(as_capacitances(full, len(self.empty), "full frame"))
+        sizes = abs(self.full) + abs(self.empty)
+        if not (sizes > 0).any():
+            raise ValueError("The empty and full frames have only zeros or missing values.")
+        spans = (self.full - self.empty) / np.where(sizes > 0, sizes, np.nan)
+        if abs(typical := np.nanmedian(spans)) < LEAST_SPAN:
+            raise ValueError(
+                f"The empty and full frames are equal: their median channel differs by "
+                f"{2 * abs(typical):.2%}. Check that they are two different files."
+            )
+        if typical < 0:
+            raise ValueError(
+                "The empty and full frames are swapped: the median channel falls from one to the "
+                "other. The full pipe holds the phase of higher permittivity."
+            )
+        self.kept = spans > LEAST_SHARE * typical
+
+    def __call__(self, capacitances: Any, scale: str = "parallel") -> Floats:
+        """(n,) or (frames, n), with NaN in the channels that are not kept.
+
+        Args:
+            scale: `parallel` is linear in the capacitance, and so cancels any gain and offset.
+                `series` is linear in its inverse, and `logarithmic` lies between them; they suit
+                high contrasts, and need true capacitances.
+        """
+        if scale not in SCALES:
+            raise ValueError(f"The scale must be one of {', '.join(SCALES)}, not {scale!r}.")
+        frames = as_capacitances(capacitances, len(self.empty), "capacitances")[:, self.kept]
+        empty, full = self.empty[self.kept], self.full[self.kept]
+        if scale != "parallel":
+            if empty.min() <= 0:
+                raise ValueError(f"The {scale} scale needs positive capacitances.")
+            frames = frames.clip(FLOOR * empty)
+        frames, empty, full = map(SCALES[scale], (frames, empty, full))
+        result = np.full((len(frames), len(self.kept)), np.nan)
+        result[:, self.kept] = (frames - empty) / (full - empty)
+        return result.reshape(np.shape(capacitances))
+
+
+def threshold_filter(frames: Any, deviations: float = 4.0, reach: int = 3) -> Floats:
+    """A sequence (frames, n) with each spike replaced by its channel's running median (Hampel).
+
+    A spike lies more than `deviations` robust deviations from the median of the frames within
+    `reach`. The deviation is that of those frames or the channel's noise, whichever is greater. So
+    steps stay, but an object that shows in `reach` frames or fewer does not.
+    """
+    require_positive(deviations=deviations)
+    require_counts(reach=reach)
+    values = np.ma.masked_invalid(as_capacitances(frames, None, "frames"))
+    if len(values) < 3:
+        return np.array(frames, float)
+    noise = np.ma.median(abs(np.ma.diff(values, axis=0)), axis=0).filled(np.inf) / 2**0.5
+    filled = np.where(values.mask, np.ma.median(values, axis=0).filled(0), values.data)
+    middles = median_filter(filled, (2 * reach + 1, 1), mode="mirror")
+    padded = np.pad(filled, [(reach, reach), (0, 0)], "reflect")
+    around = (abs(padded[at : at + len(filled)] - middles) for at in range(2 * reach + 1))
+    spreads = 1.4826 * np.maximum(np.median(list(around), axis=0), noise)
+    return np.where(abs(values.data - middles) > deviations * spreads, middles, values.data)
+
+
+def as_capacitances(values: Any, count: int | None, name: str) -> Floats:
+    """(frames, n) real values, with NaN for missing ones."""
+    array = np.asarray(as_numbers(values, name))
+    if array.ndim not in (1, 2) or not array.size or array.shape[-1] != (count or array.shape[-1]):
+        raise ValueError(
+            f"The {name} must have {count or 'n'} values a frame, one for each pair of electrodes, "
+            f"but the shape is {array.shape}."
+        )
+    if np.iscomplexobj(array) or np.isinf(array).any():
+        raise ValueError(f"The {name} must be real and finite.")
+    return np.atleast_2d(array).astype(float)
+
+
+def _mean(frames: Floats) -> Floats:
+    return np.ma.masked_invalid(threshold_filter(frames)).mean(axis=0).filled(np.nan)
