@@ -38,6 +38,7 @@ ASSUMPTIONS = [
     "There is no noise. Test voltages come from a mesh with 16 times the cells.",
     "An element's truth is the phantom's mean over it. Scores weigh all elements alike.",
     "BP and MANN have tanh units, take standardised voltage ratios, and are trained by AdamW.",
+    "The default network trains and refines on 2,304 cells; the others use the 576.",
     "HMANN's square is scaled back to MANN's peak.",
     "TSVD's rank and GVSPM's iterations are the best on the validation split.",
     "The paper's figures are its best single cases; ours are means over the test phantoms.",

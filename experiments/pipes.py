@@ -22,7 +22,7 @@ ERRORS = je.Errors(
 
 def pipe(refinement: float = 1) -> je.EIT:
     body = je.disc(16, RADIUS, width=WIDTH, size=0.008 / refinement, edge_size=0.003 / refinement)
-    return je.EIT(*body, je.Protocol.adjacent(16), 0.01)
+    return je.EIT(*body, je.Protocol.adjacent(16), 0.01, depth=1)
 
 
 def circles(model: je.EIT) -> je.Phantoms:

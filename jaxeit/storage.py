@@ -31,13 +31,18 @@ def fetch(path: PathLike, kind: str, version: int) -> tuple[dict[str, Any], dict
                 arrays = dict(np.load(file, allow_pickle=False))
             header = json.loads(str(arrays.pop("header")))
             found, written, details = header["kind"], header["version"], header["details"]
-        except (BadZipFile, EOFError, KeyError, TypeError, ValueError):
+        except (BadZipFile, EOFError, KeyError, RuntimeError, TypeError, ValueError):
             raise ValueError(f"This is not a {kind} that jaxeit wrote, or it is damaged.") from None
         if found != kind:
             raise ValueError(f"This is a {found}, not a {kind}.")
         if written != version:
             raise ValueError(f"This {kind} has the format {written}. Upgrade jaxeit to read it.")
-    return details, arrays
+    return details, _Arrays(arrays)
+
+
+class _Arrays(dict[str, Floats]):
+    def __missing__(self, name: str) -> Floats:
+        raise ValueError(f"The file is damaged: it has no array {name!r}.")
 
 
 def named_leaves(tree: Any) -> dict[str, Any]:

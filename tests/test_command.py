@@ -6,6 +6,7 @@ import sys
 import meshio
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 from scipy.io import loadmat, savemat
 
@@ -151,7 +152,8 @@ def test_figures_have_units_a_colour_bar_and_numbered_electrodes(own_rig):
     assert bar.get_ylabel() == "Change in conductivity (S/m)" and first.get_xlabel() == "x (m)"
     assert [text.get_text() for text in first.texts] == [str(i) for i in range(1, 17)]
     assert first.texts[4].get_position()[0] < -0.1
-    assert len(je.plot.mesh(rig.model.body, result.values[0]).figure.axes) == 2
+    ax = Figure().subplots()
+    assert len(je.plot.mesh(rig.model.body, result.values[0], ax).figure.axes) == 2
 
 
 def test_help_lists_every_method():

@@ -19,7 +19,7 @@ def blocks(page, language):
 def test_python_examples(page):
     names = {}
     exec("\n".join(blocks(page, "python")), names)
-    assert isinstance(names["model"], je.EIT | je.Arteries)
+    assert isinstance(names["model"], je.EIT | je.ECT | je.Arteries)
 
 
 def test_the_example_rig(tmp_path):

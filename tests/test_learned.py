@@ -1,7 +1,11 @@
 """The default network: the one that ships, and one trained from the command line."""
 
+import dataclasses
+
+import jax
 import numpy as np
 import pytest
+from scipy.io import savemat
 
 import jaxeit as je
 from jaxeit.io.tanks import KIT4, kit4_protocol
@@ -55,6 +59,14 @@ def test_no_change_gives_an_empty_image(imager):
     )
 
 
+@pytest.mark.filterwarnings("error")
+def test_noise_is_no_misfit_when_no_value_is_spare(imager):
+    drive, probe = PIPE.protocol.pairs.T
+    noisy = je.add_noise(measured(CIRCLES[0]), 30, jax.random.key(0))
+    image = imager(np.where(drive < probe, noisy, np.nan), measured([]))
+    assert image[19, 42] < 0.002 and image[45, 20] > 0.009
+
+
 def test_what_it_does_not_know_is_reported_or_refused(imager):
     reference = measured([])
     with pytest.warns(UserWarning, match="out of its depth in frame 1"):
@@ -63,6 +75,12 @@ def test_what_it_does_not_know_is_reported_or_refused(imager):
         imager(np.ones(40), np.ones(40))
     with pytest.raises(ValueError, match="do not make up"):
         imager(np.where(np.arange(208) < 40, np.nan, reference), reference)
+    with pytest.raises(je.ProtocolMismatch, match="reciprocity"):
+        imager(np.where(np.arange(208) < 13, 0.3, 1) * reference, reference)
+    drifting = dataclasses.replace(imager, level=0.02)
+    assert drifting.reconstruct(measured(CIRCLES[0]) / 1.03, reference).misfit < 0.05
+    with pytest.warns(UserWarning, match="out of its depth"):
+        drifting.reconstruct(reference / 1.3, reference)
     rotated = je.EIT(*BODY, je.Protocol.adjacent(16, rotated=True))
     with pytest.raises(je.ProtocolMismatch):
         imager(rotated(0.01), rotated(0.01))
@@ -148,5 +166,8 @@ def test_train_and_reconstruct_from_the_command_line(run, tmp_path):
     saved = np.load(tmp_path / "x.npz")
     assert saved["background"] == pytest.approx([0.05], rel=0.05)
     assert saved["image"][0, 32, 16] < -0.02 < 0.02 < saved["image"][0, 32, 48]
+    savemat(tmp_path / "frame.mat", {"volts": np.load(tmp_path / "frame.npy")})
+    run("reconstruct", "frame.mat", *words[2:4], "--out", "y.npz", "--model", "net.npz")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npz")["image"], saved["image"])
     assert "another rig" in run(*words, "--model", "pipe16", fails=True)
     assert "not a trained imager" in run(*words, "--model", "frame.npy", fails=True)

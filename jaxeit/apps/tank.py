@@ -11,7 +11,7 @@ from jaxeit.arrays import Floats
 from jaxeit.files import PathLike, writing
 from jaxeit.io.frames import read_frames, split_variable
 from jaxeit.io.meshes import write_vtk
-from jaxeit.io.tanks import read_tank
+from jaxeit.io.tanks import is_tank, read_tank
 from jaxeit.reconstruct.result import Reconstruction
 from jaxeit.tomography.eit import EIT
 
@@ -45,7 +45,7 @@ def load(
 ) -> Measurements:
     """Read KIT4 or KTC2023 files; or, with a rig or an `imager`, CSV, NPY or MAT frames."""
     sources = [*data, *([] if reference is None else [reference])]
-    if rig is None and imager is not None and not all(map(_may_be_tank, sources)):
+    if rig is None and imager is not None and not (_may_be_tank(data[0]) and is_tank(data[0])):
         model = imager.model
         stacks = [imager.volts_per_unit * read_frames(each, model.protocol) for each in sources]
     elif rig is None:
@@ -54,14 +54,19 @@ def load(
         from jaxeit.io.rigs import read_rig
 
         described = read_rig(rig)
+        if not isinstance(described.model, EIT):
+            raise ValueError(f"{rig} is a capacitance sensor, which needs --empty and --full.")
         model, stacks = described.model, [described.read(source) for source in sources]
     baseline = None if reference is None else stacks.pop()
-    names = [
+    return Measurements(model, np.concatenate(stacks), frame_names(data, stacks), baseline)
+
+
+def frame_names(sources: Sequence[PathLike], stacks: Sequence[Floats]) -> list[str]:
+    return [
         Path(source).name + (f" #{number + 1}" if len(stack) > 1 else "")
-        for source, stack in zip(data, stacks, strict=True)
+        for source, stack in zip(sources, stacks, strict=True)
         for number in range(len(stack))
     ]
-    return Measurements(model, np.concatenate(stacks), names, baseline)
 
 
 def _may_be_tank(source: PathLike) -> bool:

@@ -1,21 +1,28 @@
 """`jaxeit reconstruct`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from threading import Thread
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from jaxeit.cli.options import EMPTY, FULL, refuse
 
 DATA = "KIT4 or KTC2023 files; or, with --rig, frames as CSV, NPY, MAT or FILE.mat:VARIABLE."
 OUT = "The .npz file to write. A PNG is written beside it."
 REFERENCE = "The frame to image changes from. With --absolute, a uniform body to calibrate on."
 METHOD = (
     "Least squares with a prior, which serves --absolute too: gaussian, laplacian, noser, tikhonov "
-    "or tv. For differences only: greit, tsvd, landweber, art, gvspm or lbp."
+    "or tv. For differences only: greit, tsvd, landweber, art, gvspm or lbp. For "
+    "capacitances: nonlinear, elm, lbp, art or landweber."
 )
-MODEL = "A network from `jaxeit train`, or pipe16, in place of --method."
+MODEL = "A network or prior from `jaxeit train`; or pipe16."
 STRENGTH = "A prior's strength, usually 1e-3 to 1. By default it is chosen for each frame."
+TEMPORAL = "For --method elm: the weight that ties each frame to the one before; try 0.03."
+DESPIKE = "For capacitances: replace what jumps out of a channel for three frames or fewer."
 
 
 def reconstruct(
@@ -23,7 +30,7 @@ def reconstruct(
     out: Annotated[Path, Option(help=OUT)],
     reference: Annotated[Path | None, Option(help=REFERENCE)] = None,
     rig: Annotated[Path | None, Option(help="A TOML file that describes your own rig.")] = None,
-    method: Annotated[str | None, Option(help=METHOD, show_default="gaussian")] = None,
+    method: Annotated[str | None, Option(help=METHOD, show_default="gaussian; nonlinear")] = None,
     network: Annotated[Path | None, Option("--model", help=MODEL)] = None,
     refine: Annotated[bool, Option(help="Refine a network's image through the solver.")] = True,
     absolute: Annotated[bool, Option("--absolute", help="Image conductivity, not change.")] = False,
@@ -31,16 +38,44 @@ def reconstruct(
     uncertainty: Annotated[
         bool, Option("--uncertainty", help="Add a map of the deviation.")
     ] = False,
+    empty: Annotated[Path | None, Option(help=EMPTY)] = None,
+    full: Annotated[Path | None, Option(help=FULL)] = None,
+    temporal: Annotated[float | None, Option(help=TEMPORAL)] = None,
+    despike: Annotated[bool, Option("--despike", help=DESPIKE)] = False,
     size: Annotated[int, Option(min=2, help="Pixels along each side.")] = 64,
     vtk: Annotated[bool, Option("--vtk", help="Write a .vtu file too, as 3D always does.")] = False,
     check: Annotated[bool, Option(help="Refuse data that do not fit the protocol.")] = True,
 ) -> None:
-    """Turn measured voltages into images of conductivity."""
+    """Turn voltages into images of conductivity, or capacitances into images of a flow."""
+    if empty or full:
+        from jaxeit.cli import flow
+
+        refuse(
+            "capacitances",
+            reference=reference,
+            absolute=absolute,
+            strength=strength,
+            uncertainty=uncertainty,
+            vtk=vtk,
+            no_refine=not refine,
+        )
+        cost: dict[str, Any] = {} if temporal is None else {"temporal": temporal}
+        method = (method or "nonlinear").lower()
+        with _checks():
+            flow.reconstruct(
+                data, out, rig, (empty, full), method, network, despike, size, check=check, **cost
+            )
+        return
+
     from jaxeit.apps import tank
     from jaxeit.files import guarding
-    from jaxeit.reconstruct import ProtocolMismatch, Tikhonov, imaging
+    from jaxeit.reconstruct import Tikhonov, imaging
     from jaxeit.reconstruct.catalogue import METHODS, PRIORS
 
+    with guarding(*tank.output_paths(out, vtk, uncertainty)):
+        imager = None if network is None else tank.load_imager(network)
+        measured = tank.load(data, reference, rig, imager)
+    refuse("voltages", temporal=temporal, despike=despike)
     if network is not None and (method or uncertainty or strength is not None or not reference):
         raise ValueError(
             "--model needs a --reference, and takes no --method, --strength or --uncertainty."
@@ -54,14 +89,11 @@ def reconstruct(
     if reference is None and not absolute:
         raise ValueError("Give a --reference frame to image changes from, or use --absolute.")
 
-    with guarding(*tank.output_paths(out, vtk, uncertainty)):
-        imager = None if network is None else tank.load_imager(network)
-        measured = tank.load(data, reference, rig, imager)
     model, frames, baseline = measured.model, measured.frames, measured.reference
     paths = tank.output_paths(out, vtk or model.mesh.dimension == 3, uncertainty)
     # Loading matplotlib takes half a second, which can pass while the solver compiles.
     Thread(target=import_module, args=["jaxeit.plot"]).start()
-    try:
+    with _checks():
         if imager is not None:
             options = {"rig": model, "absolute": absolute, "refine": refine, "check": check}
             result = imager.reconstruct(frames, baseline, **options)
@@ -81,8 +113,16 @@ def reconstruct(
             result = imaging.difference(
                 model, frames, baseline, chosen, check=check, uncertainty=uncertainty
             )
-    except ProtocolMismatch as error:
-        raise ValueError(f"{error} To image them as they are, pass --no-check.") from None
     tank.save(result, measured.names, paths, size)
     print(tank.report(result, measured))
     print("Wrote", ", ".join(map(str, paths)))
+
+
+@contextmanager
+def _checks() -> Iterator[None]:
+    from jaxeit.reconstruct import ProtocolMismatch
+
+    try:
+        yield
+    except ProtocolMismatch as error:
+        raise ValueError(f"{error} To image them as they are, pass --no-check.") from None

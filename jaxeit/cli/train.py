@@ -6,10 +6,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from jaxeit.cli.options import EMPTY, FULL, refuse
+
 Span = tuple[float, float]
 
 SHAPE = "circle, triangle, square, blob, 'hollow circle' or 'hollow square'. Can be repeated."
 RATIO = "Objects' conductivity over the background's. By default 0.01 to 0.5, and 2 to 100."
+FLOW = "For capacitances: stratified, core, annular, drops or bubbles. Can be repeated."
+BACKGROUND = "About the body's conductivity; 0.03 S/m by default."
 STEPS = "In place of --minutes, for a run that is the same every time."
 
 
@@ -18,25 +22,37 @@ def train(
     out: Annotated[Path, Option(help="The network's file. A PNG is written beside it.")],
     minutes: Annotated[float | None, Option(help="How long to train; 10 by default.")] = None,
     steps: Annotated[int | None, Option(help=STEPS)] = None,
-    background: Annotated[float, Option(help="About the body's conductivity, in S/m.")] = 0.03,
+    background: Annotated[float | None, Option(help=BACKGROUND)] = None,
     shape: Annotated[list[str] | None, Option(help=SHAPE)] = None,
     objects: Annotated[tuple[int, int], Option(help="The fewest and the most.")] = (1, 4),
     radius: Annotated[
         Span | None, Option(help="The objects' least and greatest, in metres.")
     ] = None,
     ratio: Annotated[Span | None, Option(help=RATIO)] = None,
+    kinds: Annotated[list[str] | None, Option("--flow", help=FLOW)] = None,
+    empty: Annotated[Path | None, Option(help=EMPTY)] = None,
+    full: Annotated[Path | None, Option(help=FULL)] = None,
     seed: Annotated[int, Option(min=0, help="For the phantoms and the first weights.")] = 0,
 ) -> None:
-    """Train a network for a rig, on simulations. Run it again to resume."""
+    """Train a network for a rig, or a sensor's prior, on simulations. Run it again to resume."""
     from jaxeit.apps import training
     from jaxeit.files import guarding
     from jaxeit.reconstruct.learned.training import train_imager
     from jaxeit.tomography.phantoms import Phantoms
+    from jaxeit.tomography.sensor import Sensor
 
     paths = training.output_paths(out)
     with guarding(*paths):
         described = training.rig_of(rig)
-    model = described.model
+    if isinstance(model := described.model, Sensor):
+        from jaxeit.cli import flow
+
+        case = "a capacitance sensor, whose prior is fitted directly in about a minute"
+        refuse(case, minutes=minutes, steps=steps, background=background, shape=shape, ratio=ratio)
+        flow.train(described, paths, (empty, full), kinds, objects, radius, seed)
+        print(f"Wrote {paths[0]} and {paths[1]}")
+        return
+    refuse("an EIT rig", flow=kinds, empty=empty, full=full)
     family: dict[str, Any] = {"shapes": [each.lower() for each in shape]} if shape else {}
     family |= {"ratios": [ratio]} if ratio else {}
     phantoms = Phantoms(model.mesh, count=objects, radius=radius, **family)
@@ -45,7 +61,12 @@ def train(
         "minutes": 10 if minutes is None and steps is None else minutes,
     }
     imager, history = train_imager(
-        model, background, phantoms, seed=seed, checkpoint=paths[2], **budget
+        model,
+        0.03 if background is None else background,
+        phantoms,
+        seed=seed,
+        checkpoint=paths[2],
+        **budget,
     )
     imager = dataclasses.replace(imager, volts_per_unit=described.volts_per_unit)
     print(training.finish(imager, history, phantoms, paths))

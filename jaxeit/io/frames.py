@@ -1,4 +1,4 @@
-"""Frames of voltages from CSV, NPY and MAT files."""
+"""Frames of voltages or capacitances from CSV, NPY and MAT files."""
 
 import re
 from pathlib import Path
@@ -19,16 +19,22 @@ def split_variable(source: PathLike) -> tuple[Path, str | None]:
     return (Path(match[1]), match[2]) if match else (Path(source), None)
 
 
-def read_frames(source: PathLike, protocol: Protocol) -> Floats:
+def read_frames(source: PathLike, protocol: Protocol | int) -> Floats:
     """(frames, n) values from a `.npy` file, a `.mat` file or text, with NaN where missing.
 
     A frame is a row, a column, or a block with a row for each injection. In a square array it is a
     row. `data.mat:name` picks one of several variables.
+
+    Args:
+        protocol: for capacitances, their number n.
     """
     path, variable = split_variable(source)
-    per_injection = set(np.bincount(protocol.pairs[:, 0]).tolist())
-    readings = per_injection.pop() if len(per_injection) == 1 else len(protocol)
-    count = len(protocol)
+    if isinstance(protocol, int):
+        owner, count, readings = "sensor", protocol, protocol
+    else:
+        per_injection = set(np.bincount(protocol.pairs[:, 0]).tolist())
+        owner, count = "protocol", len(protocol)
+        readings = per_injection.pop() if len(per_injection) == 1 else count
     with reading(path):
         if path.suffix.lower() == ".npy":
             array = _load_npy(path)
@@ -38,10 +44,10 @@ def read_frames(source: PathLike, protocol: Protocol) -> Floats:
             raise ValueError("This format is not read. Save the frames as CSV, NPY or MAT.")
         else:
             array = read_table(path, {count, readings})
-        frames = _arrange(as_numbers(array, "voltages"), count, readings)
+        frames = _arrange(as_numbers(array, "values"), count, readings)
         if frames is None:
             raise ValueError(
-                f"The protocol has {count} values a frame, but the file holds an array of "
+                f"The {owner} has {count} values a frame, but the file holds an array of "
                 f"{' by '.join(map(str, array.shape or (1,)))}.{_hint(array, protocol)}"
             )
         return frames
@@ -70,7 +76,7 @@ def _pick(variables: dict[str, Any], name: str | None, count: int, readings: int
         return arrays[name or fitting[0]]
     shapes = ", ".join(f"{key} {array.shape}" for key, array in arrays.items()) or "no arrays"
     raise ValueError(
-        f"Say which variable has the voltages, {count} a frame, as FILE.mat:NAME. It has {shapes}."
+        f"Say which variable has the frames, {count} a frame, as FILE.mat:NAME. It has {shapes}."
     )
 
 
@@ -87,7 +93,9 @@ def _arrange(array: Floats, count: int, readings: int) -> Floats | None:
     return array.reshape(-1, count) if array.shape[1:] == (readings,) else None
 
 
-def _hint(array: Floats, protocol: Protocol) -> str:
+def _hint(array: Floats, protocol: Protocol | int) -> str:
+    if isinstance(protocol, int):
+        return " A frame has one capacitance for each pair of electrodes."
     with_driven = protocol.currents.shape[1] * protocol.probes.shape[1]
     if with_driven != len(protocol) and with_driven in (*array.shape, array.size):
         return " If the driven electrodes are read too, set driven = true in the rig file."

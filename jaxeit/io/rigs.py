@@ -14,8 +14,10 @@ from jaxeit.io.frames import read_frames
 from jaxeit.io.meshes import read_eidors, read_mesh
 from jaxeit.mesh import Body, chest, disc, extrude, outline, rectangle
 from jaxeit.mesh.core import MAX_ELECTRODES
+from jaxeit.tomography.ect import ECT
 from jaxeit.tomography.eit import EIT
 from jaxeit.tomography.protocol import Protocol
+from jaxeit.tomography.sensor import Sensor, pipe_sensor
 
 VOLTS = {"v": 1.0, "mv": 1e-3, "uv": 1e-6}
 
@@ -83,23 +85,34 @@ class _Data(_Section):
     negated: bool = False
 
 
+class _Capacitance(_Section):
+    permittivities: tuple[Positive, Positive]
+    wall_m: Positive | None = None
+    wall_permittivity: Positive = 3.0
+    screen_radius_m: Positive | None = None
+    guards: bool = False
+
+
 class _RigFile(_Section):
     version: Literal[1] = 1
     body: _Body
     electrodes: _Electrodes = Field(default_factory=lambda: _Electrodes.model_validate({}))
     protocol: _Protocol | None = None
     data: _Data = _Data()
+    capacitance: _Capacitance | None = None
 
 
 @dataclass(frozen=True)
 class Rig:
-    """A forward model, and the factor that turns its data files' values into volts."""
+    """An `EIT` model, with the factor from its data files' values to volts; or a `Sensor`."""
 
-    model: EIT
+    model: Any
     volts_per_unit: float
 
     def read(self, source: PathLike) -> Floats:
-        """(frames, n) volts from a CSV, NPY or MAT file; see `read_frames`."""
+        """(frames, n) volts, or capacitances, from a CSV, NPY or MAT file; see `read_frames`."""
+        if isinstance(self.model, Sensor):
+            return read_frames(source, len(self.model.model.pairs))
         return self.volts_per_unit * read_frames(source, self.model.protocol)
 
 
@@ -112,6 +125,8 @@ def read_rig(path: PathLike) -> Rig:
             raise ValueError(_explain(error)) from None
         except tomllib.TOMLDecodeError as error:
             raise ValueError(f"This is not valid TOML: {error}.") from None
+        if rig.capacitance:
+            return Rig(_sensor(rig, rig.capacitance), 1.0)
         protocol, contacts = None, cast(Any, 0.01)
         if rig.body.shape != "mesh":
             body = _built_body(rig.body, rig.electrodes)
@@ -141,10 +156,54 @@ def _explain(error: ValidationError) -> str:
     names = [str(part) for part in first["loc"][:2]]
     place = f"[{names[0]}] {names[1]}" if len(names) > 1 else names[0]
     if first["type"] == "extra_forbidden":
-        sections = {"body": _Body, "electrodes": _Electrodes, "protocol": _Protocol, "data": _Data}
+        sections = {
+            "body": _Body,
+            "electrodes": _Electrodes,
+            "protocol": _Protocol,
+            "data": _Data,
+            "capacitance": _Capacitance,
+        }
         known = (sections[names[0]] if len(names) > 1 else _RigFile).model_fields  # type: ignore[attr-defined]
         return f"{place} is not a known key. The keys there are {', '.join(known)}."
     return f"{place} is missing." if first["type"] == "missing" else f"{place}: {first['msg']}."
+
+
+def _sensor(rig: _RigFile, section: _Capacitance) -> Sensor:
+    body, electrodes, case = rig.body, rig.electrodes, "a capacitance sensor"
+    if unused := rig.model_fields_set & {"protocol", "data"}:
+        raise ValueError(f"[{min(unused)}] does not apply to {case}, whose unit may be any.")
+    if body.shape in ("cylinder", "mesh"):
+        raise ValueError(f"[body] The shape of {case} must be a 2D one that is built here.")
+    body.demand(case, {"shape"}, {"radius_m", "extent_m", "vertices_m", "cell_size_m"})
+    electrodes.demand(case, {"count", "width_m"}, {"positions_deg", "offset_deg", "direction"})
+    if body.shape != "disc":
+        section.demand(f"a {body.shape}", {"permittivities"}, set())
+        return Sensor(ECT(*_built_body(body, electrodes)), section.permittivities)
+    body.demand("a disc", {"shape", "radius_m"}, {"cell_size_m"})
+    wall = {"wall_m", "wall_permittivity"} if section.wall_m else set()
+    case = "a pipe with a wall" if wall else "a pipe with no wall_m"
+    section.demand(case, {"permittivities", *wall}, {"screen_radius_m", "guards"})
+    return pipe_sensor(
+        2 * np.pi * _turns(electrodes),
+        body.radius_m,
+        phases=section.permittivities,
+        width=electrodes.width_m,
+        wall=section.wall_m or 0,
+        wall_permittivity=section.wall_permittivity,
+        screen=section.screen_radius_m,
+        guards=section.guards,
+        clockwise=electrodes.direction == "clockwise",
+        size=body.cell_size_m,
+    )
+
+
+def _turns(electrodes: _Electrodes) -> Floats:
+    degrees = electrodes.positions_deg or np.arange(electrodes.count) * 360 / electrodes.count
+    if len(degrees) != electrodes.count:
+        raise ValueError(
+            f"[electrodes] has {len(degrees)} positions for a count of {electrodes.count}."
+        )
+    return (np.asarray(degrees) + electrodes.offset_deg) / 360
 
 
 def _built_body(body: _Body, electrodes: _Electrodes) -> Body:
@@ -160,14 +219,7 @@ def _built_body(body: _Body, electrodes: _Electrodes) -> Body:
     electrodes.demand(
         case, {"count", "width_m", *["height_m"] * solid}, {*common, *["rings_m"] * solid}
     )
-    degrees = electrodes.positions_deg or np.arange(electrodes.count) * 360 / electrodes.count
-    if len(degrees) != electrodes.count:
-        raise ValueError(
-            f"[electrodes] has {len(degrees)} positions for a count of {electrodes.count}."
-        )
-    turns = (np.asarray(degrees) + electrodes.offset_deg) / 360
-
-    size = body.cell_size_m
+    turns, size = _turns(electrodes), body.cell_size_m
     options: dict[str, Any] = {
         "width": electrodes.width_m,
         "clockwise": electrodes.direction == "clockwise",

@@ -57,12 +57,21 @@ class TankFrame:
         return self.tank.model(self.protocol, **mesh_options)
 
 
+def is_tank(path: PathLike) -> bool:
+    """Whether a MAT file has the variables of KIT4 or KTC2023."""
+    with reading(path) as path:
+        return _layout(load_mat(path)) is not None
+
+
+def _layout(variables: dict[str, Any]) -> tuple[str, str, str] | None:
+    return next((names for names in LAYOUTS if set(names) <= set(variables)), None)
+
+
 def read_tank(path: PathLike) -> TankFrame:
     """A KIT4 or KTC2023 MAT file, recognised by its variables."""
     with reading(path) as path:
         variables = load_mat(path)
-        names = next((names for names in LAYOUTS if set(names) <= set(variables)), None)
-        if names is None:
+        if (names := _layout(variables)) is None:
             raise ValueError(
                 f"This is not a whole KIT4 or KTC2023 file: it holds {sorted(variables)}. For "
                 "another device, describe it in a rig file and pass that with --rig."

@@ -11,7 +11,7 @@ from jaxeit.arrays import Floats, require_counts, require_positive
 from jaxeit.infer.bregman import Penalties, split_bregman
 
 MOST_VALUES = 400_000_000  # of the hidden layer, over all samples
-ROUNDS, STEPS = 12, 15  # of split Bregman, from the ridge fit
+ROUNDS, STEPS = 20, 100  # of split Bregman, from the ridge fit
 
 
 class ELM(NamedTuple):
@@ -34,7 +34,7 @@ class ELM(NamedTuple):
         targets: Any,
         hidden: int = 2000,
         *,
-        ridge: float = 1e-5,
+        ridge: float = 3e-6,
         sparsity: float = 0.0,
         robust: bool = False,
         gain: float = 2.0,

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
-from jaxeit.arrays import Fixed, Indices
+from jaxeit.arrays import Fixed, Floats, Indices
 
 
 def row_keys(rows: Indices, size: int) -> Indices:
@@ -64,7 +64,7 @@ class Topology(Fixed):
             )
         self.orientation = np.where(labels[0] == labels[0, 0], 1, -1).astype(np.int8)
 
-    def has_facets(self, facets: Indices) -> Indices:
+    def has_facets(self, facets: Indices) -> Floats:
         """(k,) whether each of (k, d) node indices is a side of a cell."""
         size = int(self.values.max()) + 3  # the first and the last stand for all that are too far
         known = row_keys(np.r_[self.boundary, self.interior] + 1, size)

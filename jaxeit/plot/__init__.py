@@ -1,12 +1,15 @@
 """Figures. Most functions draw on the Axes that they are given, or on the current one; those that
 have several panels return a new Figure."""
 
+from jaxeit.plot.flows import animate, flow_sheet
 from jaxeit.plot.images import comparison, image, mesh, reconstruction, sheet
 from jaxeit.plot.posteriors import marginal, posterior_maps, posterior_sheet, trace
 from jaxeit.plot.pulses import pulse_sheet, waveforms
 
 __all__ = [
+    "animate",
     "comparison",
+    "flow_sheet",
     "image",
     "marginal",
     "mesh",

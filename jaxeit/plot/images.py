@@ -73,25 +73,41 @@ def sheet(
     result: Reconstruction, titles: Sequence[str] | None = None, *, deviation: bool = False
 ) -> Figure:
     """A new figure of all frames on one colour scale; of more than 30, an evenly spaced choice."""
-    count = len(np.atleast_2d(result.values))
-    frames = np.linspace(0, count - 1, min(count, MAX_PANELS)).round().astype(int).tolist()
+    frames = spaced(len(np.atleast_2d(result.values)), MAX_PANELS)
     pictures, label, signed = _pictures(result, frames, deviation)
-    columns = int(np.ceil(np.sqrt(len(frames))))
-    rows = -(-len(frames) // columns)
+    names = [titles[frame] if titles else f"Frame {frame + 1}" for frame in frames]
+    return panels(pictures, result.body, names, label, signed, _limits(pictures, signed))
+
+
+def spaced(count: int, most: int) -> list[int]:
+    """All numbers below `count`, or `most` of them from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+
+
+def panels(
+    pictures: Floats,
+    body: Body,
+    titles: Sequence[str],
+    label: str,
+    signed: bool,
+    limits: tuple[float, float],
+) -> Figure:
+    """A new figure with an `image` for each picture, and one colour bar."""
+    columns = int(np.ceil(np.sqrt(count := len(pictures))))
+    rows = -(-count // columns)
     # Margins in inches, set by hand: a layout engine would take longer than the reconstruction.
     side, left, right, bottom, top = 4.2 if count == 1 else 3.2, 0.8, 1.3, 0.6, 0.4
     width, height = left + columns * side + right, bottom + rows * (side + top)
-    figure, limits = Figure((width, height)), _limits(pictures, signed)
-    for place, (frame, picture) in enumerate(zip(frames, pictures, strict=True)):
+    figure = Figure((width, height))
+    for place, (title, picture) in enumerate(zip(titles, pictures, strict=True)):
         row, column = divmod(place, columns)
         x, y = left + column * side, bottom + (rows - 1 - row) * (side + top)
         ax = figure.add_axes((x / width, y / height, 0.97 * side / width, 0.97 * side / height))
-        image(picture, result.body, ax, label=None, signed=signed, limits=limits)
-        title = titles[frame] if titles else f"Frame {frame + 1}"
+        image(picture, body, ax, label=None, signed=signed, limits=limits)
         ax.set_title(
             title if len(title) < 36 else f"...{title[-33:]}", parse_math=False, fontsize=10
         )
-        ax.xaxis.set_visible(place + columns >= len(frames))
+        ax.xaxis.set_visible(place + columns >= count)
         ax.yaxis.set_visible(column == 0)
     bar = figure.add_axes(
         (1 - (right - 0.1) / width, bottom / height, 0.18 / width, 0.97 * side / height)

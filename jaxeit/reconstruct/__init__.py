@@ -2,7 +2,10 @@
 
 from jaxeit.reconstruct import metrics
 from jaxeit.reconstruct.checks import ProtocolMismatch, check_protocol
+from jaxeit.reconstruct.flow.imager import FlowImager
 from jaxeit.reconstruct.flow.normalisation import Normalisation, threshold_filter
+from jaxeit.reconstruct.flow.prior import FlowPrior, train_flow_prior
+from jaxeit.reconstruct.flow.result import FlowImages
 from jaxeit.reconstruct.gauss_newton import Fit, fit_background
 from jaxeit.reconstruct.imaging import DifferenceImager, absolute, difference
 from jaxeit.reconstruct.methods import ART, GREIT, GVSPM, TSVD, BackProjection, Landweber, Tikhonov
@@ -20,6 +23,9 @@ __all__ = [
     "BackProjection",
     "DifferenceImager",
     "Fit",
+    "FlowImager",
+    "FlowImages",
+    "FlowPrior",
     "GaussianField",
     "Identity",
     "Landweber",
@@ -37,4 +43,5 @@ __all__ = [
     "fit_background",
     "metrics",
     "threshold_filter",
+    "train_flow_prior",
 ]

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from jaxeit.arrays import Floats, Indices, as_numbers, count_within
-from jaxeit.reconstruct.problem import LinearProblem
 from jaxeit.tomography.eit import EIT
 from jaxeit.tomography.protocol import Protocol
 
@@ -112,10 +111,13 @@ def _require_no_dropouts(frames: Floats, expected: Floats, rows: Indices | None 
         )
 
 
-def check_reciprocity(changes: Floats, problem: LinearProblem, rows: Indices) -> None:
-    """Raise if much of a large change (frames, n), relative to the voltages, is impossible."""
+def check_reciprocity(changes: Floats, possible: Floats, rows: Indices) -> None:
+    """Raise if much of a large change (frames, n), relative to the voltages, is impossible.
+
+    `possible` (frames, k) is the rest, in an orthonormal basis.
+    """
     total = (changes**2).mean(axis=1)
-    impossible = total - (problem.reduce(changes) ** 2).sum(axis=1) / changes.shape[1]
+    impossible = total - (possible**2).sum(axis=1) / changes.shape[1]
     if (wrong := (impossible > 0.1**2) & (impossible > 0.3**2 * total)).any():
         raise ProtocolMismatch(
             f"Frame {rows[wrong][0] + 1} differs from the reference in a way that no body can "

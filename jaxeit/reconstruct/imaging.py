@@ -100,7 +100,7 @@ class DifferenceImager:
             changes = (frames[rows] - self._reference) / self._scales
             data = nuisance.whiten(changes[:, present].T).T
             if self._check:
-                check_reciprocity(data, problem, rows)
+                check_reciprocity(data, problem.reduce(data), rows)
             values[rows] = images = inverse(data).reshape(-1, *shape)
             left = np.linalg.norm(data - images[:, 0] @ problem.jacobian.T, axis=1)
             misfit[rows] = left / np.maximum(np.linalg.norm(data, axis=1), 1e-300)

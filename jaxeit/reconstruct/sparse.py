@@ -14,7 +14,7 @@ from jaxeit.infer.bregman import Penalties, split_bregman
 from jaxeit.progress import progress
 from jaxeit.reconstruct.problem import Bounds, Inverse, LinearProblem, checked_bounds
 
-CHUNK = 8  # frames in one compiled call
+CHUNK, STEPS = 32, 8  # frames in one compiled call; FISTA steps between tests for the end
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,9 @@ class SplitBregman:
         cost = {name: getattr(self, name) for name in names}
         arrays = matrix / norm, roots, np.array(checked_bounds(self.bounds)), cost
         passes = self.reweightings if self.sparsity else int(self.robust)
-        solve = partial(_frames, self.robust, passes, *jax.tree.map(jnp.float32, arrays))
+        solve = partial(
+            _frames, self.robust, passes, bool(self.temporal), *jax.tree.map(jnp.float32, arrays)
+        )
 
         def invert(data: Floats, prior: Any) -> Floats:
             shape = len(data), len(roots)
@@ -75,7 +77,7 @@ class SplitBregman:
                 np.broadcast_to(prior, shape),
             )
             images, before = np.empty(shape), np.full(len(roots), np.nan, np.float32)
-            size = 1 if len(data) < CHUNK else CHUNK
+            size = 1 if len(data) < 4 else CHUNK
             for first in progress(range(0, len(data), size), "Frames"):
                 rows = np.arange(first, first + size).clip(max=len(data) - 1)
                 found = np.asarray(
@@ -87,10 +89,11 @@ class SplitBregman:
         return invert
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1, 2))
 def _frames(
     robust: bool,
     passes: int,
+    is_linked: bool,
     matrix: Array,
     roots: Array,
     bounds: Array,
@@ -100,7 +103,9 @@ def _frames(
     before: Array,
 ) -> Array:
     """The unknowns are the image times the `roots` of the volumes."""
-    solve = partial(split_bregman, matrix, tolerance=cost["tolerance"])
+    solve = partial(
+        split_bregman, matrix, steps=20 if robust else STEPS, tolerance=cost["tolerance"]
+    )
 
     def frame(before: Array, given: tuple[Array, Array]) -> tuple[Array, Array]:
         (data, prior), link = given, jnp.where(jnp.isnan(before[0]), 0, cost["temporal"])
@@ -109,7 +114,7 @@ def _frames(
         penalties = Penalties(closeness, centre, 0.0, *bounds[:, None] * roots)
         x = solve(data, penalties, centre)
         span = bounds[1] - bounds[0]
-        unit = jnp.where(span < np.inf, span, abs(x / roots).max() + 1e-30)
+        unit = jnp.where(span < np.inf, span, abs(x / roots).max(-1, keepdims=True) + 1e-30)
         penalties = penalties._replace(
             centre=centre / unit, low=penalties.low / unit, high=penalties.high / unit
         )
@@ -121,4 +126,6 @@ def _frames(
         image = lax.fori_loop(0, passes, sparser, x / unit) * unit / roots
         return image, image
 
-    return lax.scan(frame, before, (data, priors))[1]
+    if is_linked:
+        return lax.scan(frame, before, (data, priors))[1]
+    return frame(before, (data, priors))[1]

@@ -77,7 +77,8 @@ class Phantoms(eqx.Module):
     Args:
         shapes: from `SHAPES`, each as likely as the others.
         count: the fewest and the most objects.
-        radius: the least and greatest, in metres; by default 0.1 to 0.4 of the body's.
+        radius: the least and greatest, in metres; by default 0.1 to 0.4 of the body's, or
+            less in a narrow body.
         ratios: ranges of conductivity over the background's. Each object takes one of them, and a
             value in it that is uniform in the logarithm.
         gap: the least clearance, in metres; by default 0.02 of the body's radius.
@@ -109,9 +110,11 @@ class Phantoms(eqx.Module):
         if not 0 <= count[0] <= count[1] <= MOST_OBJECTS or count[1] < 1:
             raise ValueError(f"The count must be a range from 0 to {MOST_OBJECTS}, not {count}.")
         self.count = int(count[0]), int(count[1])
-        self.radius = (
-            np.array([0.1, 0.4]) * mesh.radius if radius is None else np.array(radius, float)
-        )
+        pixels = Pixels(mesh, GRID)
+        self._corners = pixels.points[[0, -1], [0, -1]]
+        self._clearance = np.where(pixels.inside, 1, -1) * wall_distances(mesh, pixels.points)
+        usual = np.array([0.1, 0.4]) * min(mesh.radius, 1.5 * self._clearance.max())
+        self.radius = usual if radius is None else np.array(radius, float)
         self.ratios = np.array(ratios, float, ndmin=2)
         self.gap = np.array(0.02 * mesh.radius if gap is None else gap, float)
         require_positive(radius=self.radius, conductivity_ratio=self.ratios, gap=self.gap)
@@ -120,9 +123,6 @@ class Phantoms(eqx.Module):
                 raise ValueError(
                     f"A range is (least, greatest), but `{name}` is {ranges.tolist()}."
                 )
-        pixels = Pixels(mesh, GRID)
-        self._corners = pixels.points[[0, -1], [0, -1]]
-        self._clearance = np.where(pixels.inside, 1, -1) * wall_distances(mesh, pixels.points)
         if self.radius[1] + self.gap > self._clearance.max():
             raise ValueError(
                 f"An object of radius {self.radius[1]:g} m does not fit in this body, which has "
@@ -201,7 +201,7 @@ def shape_depths(shapes: Sequence[str], objects: Objects, points: Numbers) -> Ar
 
 
 def _depth(shape: str, u: Array, v: Array, ripples: Array) -> Array:
-    """For a shape in the unit circle; a `layer` is all below its centre, a `film` all outside."""
+    """For a shape within the unit circle, or a `layer`: all below the centre."""
     if shape == "layer":
         return -v
     if shape == "triangle":
@@ -210,8 +210,6 @@ def _depth(shape: str, u: Array, v: Array, ripples: Array) -> Array:
         edge, reach = 0.5**0.5, jnp.maximum(abs(u), abs(v))
     else:
         edge, reach = 1.0, jnp.sqrt(u * u + v * v + 1e-12)
-    if shape == "film":
-        return reach - edge
     if shape == "blob":
         u, v, outline = u / reach, v / reach, jnp.ones_like(reach)
         cos, sin = u, v

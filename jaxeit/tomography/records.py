@@ -31,7 +31,17 @@ def to_arrays(model: EIT) -> dict[str, Floats]:
 
 
 def from_arrays(arrays: Mapping[str, Floats]) -> EIT:
-    rig = {name.removeprefix("rig/"): values for name, values in arrays.items()}
+    names = (
+        "nodes",
+        "cells",
+        "contact_impedance",
+        "depth",
+        "currents",
+        "probes",
+        "pairs",
+        "magnitudes",
+    )
+    rig = {name: arrays[f"rig/{name}"] for name in names}
     currents, probes, (injection, probe) = rig["currents"], rig["probes"], rig["pairs"].T
     keep, first = np.zeros((currents.shape[1], probes.shape[1]), bool), np.zeros(currents.shape[1])
     keep[injection, probe] = True
@@ -39,7 +49,7 @@ def from_arrays(arrays: Mapping[str, Floats]) -> EIT:
     first[injections] = probe[starts]
     return EIT(
         Mesh(rig["nodes"], rig["cells"]),
-        [rig[f"electrode {number}"] for number in range(len(currents))],
+        [arrays[f"rig/electrode {number}"] for number in range(len(currents))],
         Protocol(currents, probes, keep, first_probe=first, magnitudes=bool(rig["magnitudes"])),
         rig["contact_impedance"],
         depth=None if np.isnan(rig["depth"]) else float(rig["depth"]),

@@ -21,7 +21,6 @@ from jaxeit.mesh.planar import Centres, Widths, disc, turns_of
 from jaxeit.mesh.screens import surrounded
 from jaxeit.model import ForwardModel, transformable
 from jaxeit.tomography.ect import ECT
-from jaxeit.tomography.phantoms import contrast, ratio_of
 
 OIL_AND_WATER = 3.0, 80.0
 COVERED, GUARD = 5 / 6, 1 / 3  # of the spacing, by an electrode; and of a gap, by a guard

@@ -120,9 +120,10 @@ class Encoding(NamedTuple):
         return len(self.basis) - len(self.powers)
 
     def reduce(self, changes: Floats) -> tuple[Floats, Floats]:
-        """Coordinates (frames, k), and (frames,) the mean square of what they leave of the changes.
+        """Coordinates (frames, k), and (frames,) the variance of the noise.
 
-        All frames must lack the same values, if any.
+        That is the mean square of what they leave; or, with few spare values, at most that of the
+        weakest coordinates. All frames must lack the same values, if any.
         """
         present = ~np.isnan(changes[0])
         basis, changes = self.basis[present], changes[:, present]
@@ -135,8 +136,9 @@ class Encoding(NamedTuple):
                 f"{(~present).sum()} values are missing, and the others do not make up for them. "
                 "The network needs them; a linear method does not."
             )
-        left = ((changes - coordinates @ basis.T) ** 2).sum(axis=1)
-        return coordinates, left / max(len(basis) - len(self.powers), 1)
+        if (spare := len(basis) - len(self.powers)) < LEAST_SPARE:
+            return coordinates, self._weakest(_compressed(coordinates, self.basis, self.knees))
+        return coordinates, ((changes - coordinates @ basis.T) ** 2).sum(axis=1) / spare
 
     def errors(self, coordinates: Floats, left: float, model_error: float) -> Floats:
         """(k, k) the covariance of one frame's errors: its noise, and what the mesh leaves out."""
@@ -151,8 +153,11 @@ class Encoding(NamedTuple):
 
     def _noise(self, compressed: Numbers, left: Numbers) -> Numbers:
         """(...) its variance: from what breaks reciprocity, or else the weakest coordinates."""
-        weakest = (compressed[..., -max(1, len(self.powers) // 4) :] ** 2).mean(axis=-1)
-        return (left if self.spare >= LEAST_SPARE else 0.1 * weakest) + self.powers[-1] * 1e-3
+        noise = left if self.spare >= LEAST_SPARE else 0.1 * self._weakest(compressed)
+        return noise + self.powers[-1] * 1e-3
+
+    def _weakest(self, compressed: Numbers) -> Numbers:
+        return (compressed[..., -max(1, len(self.powers) // 4) :] ** 2).mean(axis=-1)
 
     def features(self, coordinates: Array, left: Array) -> Array:
         """(..., inputs), each of a size near 1 whatever the signal and the noise."""

@@ -13,7 +13,7 @@ from flax import nnx
 from jax import Array
 
 from jaxeit import storage
-from jaxeit.arrays import Floats
+from jaxeit.arrays import Floats, require_positive
 from jaxeit.files import PathLike
 from jaxeit.learn.networks import GatedNetwork, blank
 from jaxeit.mesh.maps import Pixels
@@ -23,8 +23,10 @@ from jaxeit.reconstruct.checks import (
     blocks,
     check_against_reference,
     check_protocol,
+    check_reciprocity,
     mean_frame,
 )
+from jaxeit.reconstruct.gauss_newton import fit_background
 from jaxeit.reconstruct.learned.canvas import KNOTS, RASTER, Canvas
 from jaxeit.reconstruct.learned.encoding import Calibration, Encoding
 from jaxeit.reconstruct.learned.refinement import STEPS, Refiner
@@ -36,6 +38,7 @@ from jaxeit.tomography.records import from_arrays, rig_difference, to_arrays
 FORMAT = "trained imager", 1
 CHUNK = 16  # frames in one compiled call
 OUT_OF_DEPTH = 0.25  # the misfit, beyond the noise, above which a frame is named in a warning
+MOST_DRIFT = 3.0  # deviations of the background's; more counts as misfit
 LARGEST_RISE = 2.0  # in a difference image, of the background: a metal would hide all else
 
 
@@ -110,7 +113,7 @@ class LearnedImager:
                 one, apart from its mesh, its current, its depth and its contacts.
             absolute: whether to give the conductivity. A change shows no rise above twice the
                 background.
-            background: the reference's conductivity; by default from its size.
+            background: the reference's conductivity; by default that of `fit_background`.
             refine: whether to move the edges until the solver explains the voltages.
             check: whether to raise `ProtocolMismatch` for voltages that do not fit the rig.
         """
@@ -122,19 +125,19 @@ class LearnedImager:
         if check:
             check_protocol(model, reference)
             check_against_reference(frames, reference)
+        contacts = (rig or model).contact_impedance
         if background is None:
-            background = (
-                self.background
-                * _voltage_scale(rig or model)
-                / _voltage_scale(model)
-                / abs(calibration.gain(reference))
-            )
+            fit = fit_background(rig or model, reference)
+            background, contacts = fit.background, fit.contact_impedance
+        require_positive(background=background)
 
         coordinates, left = np.empty((len(frames), len(encoding.powers))), np.empty(len(frames))
-        for rows, _ in blocks(frames, reference):
-            coordinates[rows], left[rows] = encoding.reduce(
-                calibration.changes(frames[rows], reference)
-            )
+        for rows, present in blocks(frames, reference):
+            changes = calibration.changes(frames[rows], reference)
+            coordinates[rows], left[rows] = encoding.reduce(changes)
+            if check:
+                possible = coordinates[rows] @ encoding.basis[present].T
+                check_reciprocity(changes[:, present], possible, rows)
         logits = self._logits(coordinates, left)
         signal, unexplained = (coordinates**2).sum(axis=1), np.empty(len(frames))
         values = np.empty((len(frames), len(model.mesh.cells)))
@@ -155,7 +158,7 @@ class LearnedImager:
             absolute=absolute,
             unit=(rig or model).unit,
             background=np.full(len(frames), background)[pick],
-            contact_impedance=np.tile((rig or model).contact_impedance, (len(frames), 1))[pick],
+            contact_impedance=np.tile(contacts, (len(frames), 1))[pick],
             misfit=misfit[pick],
             canvas=canvas,
             logits=logits,
@@ -188,12 +191,14 @@ class LearnedImager:
         calibration, encoding, canvas, _ = self.learned
         # Such a drift scales all voltages alike.
         whole = coordinates + calibration.weights * calibration.nominal @ encoding.basis
-        drift = self.level**2 * np.outer(whole, whole)
-        errors = encoding.errors(coordinates, left, self.model_error) + drift
+        drift = self.level * whole
+        errors = encoding.errors(coordinates, left, self.model_error) + np.outer(drift, drift)
         logits, rest = self._refiner.refine(logits, coordinates, errors, STEPS * refine)
         if refine and canvas.is_round:
             logits, rest = self._refiner.as_circles(logits, rest, coordinates, errors)
-        return logits, rest - drift @ np.linalg.solve(errors, rest)
+        return logits, rest - drift * (drift @ np.linalg.solve(errors, rest)).clip(
+            -MOST_DRIFT, MOST_DRIFT
+        )
 
     @cached_property
     def _refiner(self) -> Refiner:
@@ -243,13 +248,6 @@ def _knots(
 
 def _shown(ratios: Floats, absolute: bool) -> Floats:
     return ratios if absolute else (ratios - 1).clip(max=LARGEST_RISE)
-
-
-def _voltage_scale(model: EIT) -> float:
-    """What the voltages of one shape of body are in proportion to, at a given conductivity."""
-    return float(
-        abs(model.protocol.currents).max() * abs(model.protocol.probes).max() / model.depth
-    )
 
 
 def _warn_out_of_depth(misfits: Floats) -> None:

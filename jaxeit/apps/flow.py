@@ -1,0 +1,110 @@
+"""From files of capacitances to images of a flow; and from a sensor to its prior's file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxeit.apps import tank
+from jaxeit.arrays import Floats
+from jaxeit.files import PathLike, writing
+from jaxeit.io.rigs import Rig, read_rig
+from jaxeit.learn.datasets import add_noise, generate
+from jaxeit.mesh.maps import Pixels, bounding_square
+from jaxeit.reconstruct import metrics
+from jaxeit.reconstruct.flow.imager import FlowImager
+from jaxeit.reconstruct.flow.prior import FlowPrior
+from jaxeit.reconstruct.flow.result import FlowImages
+from jaxeit.reconstruct.flow.view import GRID
+from jaxeit.tomography.flows import Flows
+from jaxeit.tomography.sensor import Sensor
+
+FORMAT_VERSION = 1
+TESTED, SHOWN, TEST_SNR = 24, 8, 60
+
+
+def sensor_rig(path: PathLike | None) -> Rig:
+    rig = None if path is None else read_rig(path)
+    if rig is None or not isinstance(rig.model, Sensor):
+        raise ValueError("--empty and --full need a --rig file with a [capacitance] section.")
+    return rig
+
+
+def output_paths(out: PathLike) -> list[Path]:
+    """The arrays, the figure, the table and the animation."""
+    paths = tank.output_paths(out, False)
+    return [*paths, paths[0].with_suffix(".fractions.csv"), paths[0].with_suffix(".gif")]
+
+
+def save(result: FlowImages, names: Sequence[str], paths: Sequence[Path], size: int) -> list[Path]:
+    """Write those files, all or none, and return them. A single frame has no animation."""
+    from jaxeit import plot
+
+    paths = list(paths if len(names) > 1 else paths[:-1])
+    with writing(*paths) as (arrays, picture, table, *movies):
+        with arrays.open("wb") as file:
+            np.savez(
+                file,
+                format_version=FORMAT_VERSION,
+                image=result.image(size),
+                phase_fraction=result.phase_fraction,
+                misfit=result.misfit,
+                left_out=result.left_out + 1,
+                extent_m=bounding_square(result.body.mesh),
+                names=np.array(names),
+                electrode_centres_m=result.body.electrode_centres,
+            )
+        rows = np.c_[1 + np.arange(len(names)), result.phase_fraction, result.misfit]
+        np.savetxt(table, rows, "%d,%.5f,%.5f", header="frame,phase_fraction,misfit", comments="")
+        plot.flow_sheet(result, names).savefig(picture, dpi=110)
+        for movie in movies:
+            plot.animate(result, movie)
+    return paths
+
+
+def report(imager: FlowImager, result: FlowImages, names: Sequence[str]) -> str:
+    """The calibration, and a line for each of the first frames."""
+    pairs = [f"{first}-{second}" for first, second in result.left_out + 1]
+    lines = [
+        "The full frame is {:.3g} times the empty one; in the model, {:.3g}.".format(*imager.spans)
+    ]
+    if pairs:
+        lines.append(f"Left out, as missing or with no span: {', '.join(pairs)}.")
+    for row in zip(names[: tank.LISTED_FRAMES], result.phase_fraction, result.misfit, strict=False):
+        lines.append("{}: phase fraction {:.1%}; misfit {:.1%}".format(*row))
+    if len(names) > tank.LISTED_FRAMES:
+        lines.append(f"and {len(names) - tank.LISTED_FRAMES:,} more frames")
+    return "\n".join(lines)
+
+
+def finish(prior: FlowPrior, sensor: Sensor, flows: Flows, paths: Sequence[Path]) -> str:
+    """Save the prior, test it on new flows, draw the test, and report."""
+    from jaxeit import plot
+
+    prior.save(paths[0])
+    pixels = Pixels(sensor.pipe, GRID)
+    frames, drawn = generate(Partial(_sample, sensor, flows), TESTED, "test")
+    images = {"truth": np.asarray(jax.vmap(lambda flow: flows.image(flow, pixels))(drawn))}
+    empty, full = np.where(prior.channels, sensor(0.0), np.nan), sensor(1.0)
+    for method, given in ("nonlinear", prior), ("elm", prior), ("landweber", None):
+        images[method] = FlowImager(sensor, empty, full, method, prior=given)(frames).image(GRID)
+    with writing(paths[1]) as (draft,):
+        rows = {name: each[:SHOWN] for name, each in images.items()}
+        plot.comparison(rows, "Share of the second phase").savefig(draft, dpi=100)
+    truths: Floats = images.pop("truth")
+    errors = (f"{name} {metrics.rmse(each, truths):.3f}" for name, each in images.items())
+    return (
+        f"Fitted {len(prior.elm.biases):,} hidden units on {prior.channels.sum()} channels.\n"
+        f"RMS error of a pixel on {TESTED} new flows, from the same mesh at {TEST_SNR} dB: "
+        f"{', '.join(errors)}."
+    )
+
+
+def _sample(sensor: Sensor, flows: Flows, key: Array) -> Any:
+    for_flow, for_noise = jax.random.split(key)
+    flow = flows.draw(for_flow)
+    return add_noise(sensor(flows.on(flow, sensor.pipe)), TEST_SNR, for_noise), flow

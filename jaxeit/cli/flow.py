@@ -1,0 +1,68 @@
+"""What `jaxeit reconstruct` and `jaxeit train` do for a capacitance sensor."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxeit.apps import flow, tank
+from jaxeit.files import guarding
+from jaxeit.io.rigs import Rig
+from jaxeit.reconstruct.flow.imager import FlowImager, calibrated
+from jaxeit.reconstruct.flow.normalisation import threshold_filter
+from jaxeit.reconstruct.flow.prior import MIXTURE, FlowPrior, train_flow_prior
+from jaxeit.tomography.flows import Flows
+
+
+def reconstruct(
+    data: list[Path],
+    out: Path,
+    rig: Path | None,
+    calibration: tuple[Path | None, Path | None],
+    method: str,
+    prior: Path | None,
+    despike: bool,
+    size: int,
+    **options: Any,
+) -> None:
+    paths = flow.output_paths(out)
+    with guarding(*paths):
+        described = flow.sensor_rig(rig)
+        empty, full = _read_both(described, calibration)
+        stacks = [described.read(source) for source in data]
+        trained = None if prior is None else FlowPrior.load(prior)
+    frames, names = np.concatenate(stacks), tank.frame_names(data, stacks)
+    # A channel that no frame has is left out, as one that the calibration lacks is.
+    empty[:, np.isnan(frames).all(axis=0)] = np.nan
+    imager = FlowImager(described.model, empty, full, method, prior=trained, **options)
+    result = imager(threshold_filter(frames) if despike else frames)
+    written = flow.save(result, names, paths, size)
+    print(flow.report(imager, result, names))
+    print("Wrote", ", ".join(map(str, written)))
+
+
+def train(
+    described: Rig,
+    paths: list[Path],
+    calibration: tuple[Path | None, Path | None],
+    kinds: list[str] | None,
+    drops: tuple[int, int],
+    radius: tuple[float, float] | None,
+    seed: int,
+) -> None:
+    sensor, channels = described.model, np.True_
+    if any(calibration):
+        with guarding(*paths):
+            frames = _read_both(described, calibration)
+        channels = calibrated(sensor, *frames, check=True)[1].kept
+    sizes: Any = {"radius": np.divide(radius, sensor.pipe.radius)} if radius else {}
+    flows = Flows(sensor.pipe, [each.lower() for each in kinds or MIXTURE], drops=drops, **sizes)
+    prior = train_flow_prior(sensor, flows, channels=channels, seed=seed)
+    print(flow.finish(prior, sensor, flows, paths))
+
+
+def _read_both(described: Rig, calibration: tuple[Path | None, Path | None]) -> tuple[Any, Any]:
+    empty, full = calibration
+    if empty is None or full is None:
+        raise ValueError("A capacitance sensor's calibration needs both --empty and --full.")
+    return described.read(empty), described.read(full)

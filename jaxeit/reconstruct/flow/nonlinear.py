@@ -1,0 +1,48 @@
+"""Move the edges between two phases until the solver explains the capacitances."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import ndimage
+
+from jaxeit.arrays import Floats
+from jaxeit.reconstruct.flow.view import GRID, View
+from jaxeit.reconstruct.learned.canvas import RASTER, Canvas
+from jaxeit.reconstruct.learned.refinement import STEPS, Refiner
+
+GAIN, SPREAD = 8.0, 2.0  # logits for a whole phase in the first image; and their doubt
+SHARPENINGS = (1.0, 1.5, 1.5)  # factors on the logits, each followed by a refinement
+FIRST_NOISE, MODEL_ERROR = 0.02, 0.007  # as shares of a capacitance, and of the signal
+
+
+class Edges:
+    """An image is a smooth field of logits, whose zero line parts the phases."""
+
+    def __init__(self, view: View) -> None:
+        extent, flags = np.array(view.pixels.extent), (np.array(True), np.array(False))
+        self.canvas = Canvas(extent, np.ones(1), *flags)
+        self._view, self._nearest = view, view.pixels.nearest(view.pixels.points)
+        self._refiner = Refiner(view.sensor.pipe, self.canvas, self._response, SPREAD)
+
+    def __call__(self, first: Floats, capacitances: Floats) -> tuple[Floats, Floats, Floats]:
+        """From a first image's pixels: the logits, the cells' fractions, and what data are left."""
+        options = {"order": 1, "mode": "nearest", "grid_mode": True}
+        finer = ndimage.zoom(first[self._nearest].astype(float), RASTER // GRID, **options)
+        logits, noise = GAIN * (finer.reshape(1, -1) - 0.5), FIRST_NOISE**2
+        data = self._view.compressed(capacitances)[self._view.kept]
+        floor = MODEL_ERROR**2 * (data**2 + (data**2).mean()) / 2 + 1e-8
+        for factor in SHARPENINGS:
+            errors = np.diag(noise + floor)
+            logits, left = self._refiner.refine(factor * logits, data, errors, STEPS)
+            noise = 2 * (left**2).mean()  # the fit has taken up about half of it
+        return logits, self._refiner.contrasts(logits), left
+
+    def _response(self, fractions: Floats) -> tuple[Floats, Callable[[], Floats]]:
+        view, fractions = self._view, fractions.clip(0, 1)
+        capacitances = np.asarray(view.sensor(fractions))
+        scales = np.hypot(capacitances, view.normalisation.empty)[:, None]
+
+        def slopes() -> Floats:
+            return (np.asarray(view.sensor.linearised(fractions)[1]) / scales)[view.kept]
+
+        return view.compressed(capacitances)[view.kept], slopes
