@@ -63,26 +63,29 @@ def split_bregman(
     gram = matrix.T @ matrix if is_tall else None
     most_momentum = (jnp.sqrt(1 + convexity) - jnp.sqrt(convexity)) ** 2
 
+    def seen(x: Array) -> Array:  # XLA is ten times slower on a vector with a transposed matrix
+        return matrix @ x if x.ndim == 1 else x @ matrix.T
+
     def one_round(state: Any) -> Any:
         number, _, x, ahead, age, split, bregman = state
         pull = (data + split - bregman) @ matrix
 
         def step(_: Array, carry: Any) -> Any:
             x, ahead, age = carry
-            slopes = (ahead @ matrix.T @ matrix if gram is None else ahead @ gram) - pull
+            slopes = (seen(ahead) @ matrix if gram is None else ahead @ gram) - pull
             new = penalties.nearest(ahead - slopes, stiffness)
             return new, new + jnp.minimum(age / (age + 3), most_momentum) * (new - x), age + 1
 
         # A robust fit's target has moved, so its momentum starts again.
         first = (x, x, 0 * age) if robust else (x, ahead, age)
         new, ahead, age = lax.fori_loop(0, steps, step, first)
-        misfit = new @ matrix.T - data + bregman
+        misfit = seen(new) - data + bregman
         split = _shrink(misfit, 1 / stiffness) if robust else misfit / 2
         moved = ((new - x) ** 2).sum(axis=-1) + ((misfit - split - bregman) ** 2).sum(-1) * robust
         is_moving = (moved > tolerance**2 * (new**2).sum(axis=-1)).any()
         return number + 1, is_moving, new, ahead, age, split, misfit - split
 
-    misfit = start @ matrix.T - data
+    misfit = seen(start) - data
     split = _shrink(misfit, 1 / stiffness) if robust else 0 * misfit
     state = 0, True, start, start, jnp.zeros((), start.dtype), split, (misfit - split) * robust
     return lax.while_loop(lambda state: (state[0] < rounds) & state[1], one_round, state)[2]

@@ -126,6 +126,6 @@ def _frames(
         image = lax.fori_loop(0, passes, sparser, x / unit) * unit / roots
         return image, image
 
-    if is_linked:
+    if is_linked or len(data) == 1:
         return lax.scan(frame, before, (data, priors))[1]
     return frame(before, (data, priors))[1]

@@ -10,9 +10,9 @@ from jaxeit.reconstruct.flow.view import GRID, View
 from jaxeit.reconstruct.learned.canvas import RASTER, Canvas
 from jaxeit.reconstruct.learned.refinement import STEPS, Refiner
 
-GAIN, SPREAD = 8.0, 2.0  # logits for a whole phase in the first image; and their doubt
-SHARPENINGS = (1.0, 1.5, 1.5)  # factors on the logits, each followed by a refinement
-FIRST_NOISE, MODEL_ERROR = 0.02, 0.007  # as shares of a capacitance, and of the signal
+GAIN, SPREAD = 16.0, 4.0  # logits for a whole phase in the first image; and their doubt
+SHARPENINGS = (1.0, 2.0, 2.0)  # factors on the logits, each followed by a refinement
+FIRST_NOISE, MODEL_ERROR = 0.02, 0.003  # as shares of a capacitance, and of the signal
 
 
 class Edges:
