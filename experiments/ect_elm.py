@@ -25,8 +25,12 @@ KINDS, NOISES = ("stratified", "core", "drops"), {"none": 0.0, "40 dB": 0.01}
 SCALES = ("parallel", "series", "logarithmic")
 BASELINES: dict[str, list[Any]] = {
     "LBP": [je.BackProjection(fitted=False)],
-    "ART": [je.ART(n, r, BOUNDS) for n, r in product((1, 3, 10, 30, 100), (0.05, 0.3, 1))],
+    "ART": [je.ART(n, r, BOUNDS) for n, r in product((1, 3, 10, 30, 100, 300), (0.05, 0.3, 1))],
     "Landweber": [je.Landweber(n, BOUNDS) for n in (1, 3, 10, 30, 100, 300, 1000)],
+    "No prior": [
+        je.SplitBregman(0, a, a * b, bounds=BOUNDS, tolerance=1e-3)
+        for a, b in product((0.01, 0.1, 0.5), (0, 0.03))
+    ],
 }
 TERMS: dict[str, Row] = {
     "all terms": {},
@@ -47,6 +51,8 @@ ASSUMPTIONS = [
     "empty value. The calibration frames have none.",
     "Baselines are tuned on validation data for each kind of flow and noise. Our two methods have "
     "one setting for all, and one prior, which also knows annular and bubbly flow.",
+    "The prior is the plain ELM, since the improved one gains nothing on simulated images.",
+    "Tuning is for the image error, so a baseline's area error is not its least.",
     "An area error counts as at most 100%, since an image with no area would make it infinite.",
 ]
 
@@ -59,8 +65,8 @@ class Sample(NamedTuple):
 class Bench:
     """A sensor that measures, and the coarser model that images are made with."""
 
-    def __init__(self, design: Row = DESIGN) -> None:
-        self.model = je.pipe_sensor(12, RADIUS, **DESIGN)
+    def __init__(self, design: Row = DESIGN, assumed: Row = DESIGN) -> None:
+        self.model = je.pipe_sensor(12, RADIUS, **assumed)
         self.real = je.pipe_sensor(12, RADIUS, size=RADIUS / 40, **design)
         self.pixels = je.Pixels(self.model.pipe, 32)
         self.empty, self.full = np.asarray(self.real(0.0)), np.asarray(self.real(1.0))
@@ -143,7 +149,6 @@ def with_noises(bench: Bench, count: int, split: str) -> dict[Any, Sample]:
 def terms(bench: Bench, prior: je.FlowPrior, tests: dict[Any, Sample]) -> Iterator[Row]:
     """At 40 dB."""
     imagers = {name: bench.imager("elm", prior=prior, **each) for name, each in TERMS.items()}
-    imagers["no prior"] = bench.imager(je.SplitBregman(0, 0.01, 1e-3, bounds=BOUNDS))
     for (name, imager), kind in product(imagers.items(), KINDS):
         yield {"cost": name, "flow": kind} | scores(imager, tests[kind, "40 dB"])[0]
 
@@ -153,7 +158,7 @@ def temporal(bench: Bench, prior: je.FlowPrior, count: int, frames: int) -> Iter
     drawn = (bench.flows("drops").sequence(jax.random.key(n), frames, 200) for n in range(count))
     clean = map(bench.measured, drawn)
     sequences = [bench.noisy(each, 10**-1.5) for each in clean]
-    for weight in 0, 0.03, 0.1, 0.3, 1:
+    for weight in 0, 0.05, 0.2, 0.5, 2:
         imager, rows = bench.imager("elm", prior=prior, temporal=weight), []
         for sequence in sequences:
             found, images = scores(imager, sequence)
@@ -186,11 +191,13 @@ def forms(bench: Bench, count: int, hidden: int) -> Iterator[Row]:
         }
 
 
-def neighbours(bench: Bench, sample: Sample) -> Row:
+def neighbours(guards: bool, count: int) -> Row:
     """Landweber's image error on drops, with and without the channels that have no span."""
+    bench = Bench(*[DESIGN | {"guards": guards}] * 2)
+    sample = bench.noisy(bench.sample("drops", count, "test"), NOISES["40 dB"])
     maps = np.asarray(bench.model.linearised(0.0)[1]) @ bench.pixels.shares()
     data = (1 / sample.frames - 1 / bench.empty) / (1 / bench.full - 1 / bench.empty)
-    errors = {}
+    errors: Row = {"guards": guards}
     for name, kept in ("left out", je.Normalisation(bench.empty, bench.full).kept), ("kept", ...):
         problem = je.LinearProblem((maps / maps.sum(axis=1, keepdims=True))[kept], bench.pixels)
         images = bench.pixels.filled(je.Landweber(30, BOUNDS)(problem)(data[:, kept]))
@@ -218,7 +225,7 @@ def main() -> None:
         "terms": list(terms(bench, prior, tests)),
         "temporal": list(temporal(bench, prior, *(1, 8) if quick else (6, 100))),
         "forms": list(forms(bench, *(400, 50) if quick else (6000, 800))),
-        "neighbours": neighbours(bench, tests["drops", "40 dB"]),
+        "neighbours": [neighbours(guards, count) for guards in (True, False)[: 2 - quick]],
         "beyond": [] if quick else list(beyond(bench, prior, count // 2)),
         "test_phantoms_of_each_kind": count,
         "paper": PAPER,

@@ -31,7 +31,8 @@ ASSUMPTIONS = [
     "An SNR is that of white noise against each frame's RMS voltage. The reference has no noise.",
     "The map holds the logarithm of each voltage over the empty pipe's, enlarged bilinearly.",
     "Training adds noise between 30 and 70 dB.",
-    "The held-out fifth chooses the checkpoint; scores are on new samples from a finer mesh.",
+    "The held-out fifth chooses the checkpoint; scores are on new samples.",
+    "Those come from a mesh four times finer, each of whose cells is in a circle or not.",
     "On a CPU, batches are 32 and the peak rate 2e-3, since few steps fit the time.",
 ]
 
@@ -78,12 +79,12 @@ def main() -> None:
         "--paper", action="store_true", help="222 epochs, in batches of 128, at 1e-4"
     )
     parser.add_argument("--checkpoints", type=Path, help="a folder to resume from")
-    options, coarse, fine = parser.parse_args(), pipes.pipe(), pipes.pipe(refinement=2.2)
+    options, coarse, fine = parser.parse_args(), pipes.pipe(), pipes.pipe(refinement=4)
     count, began = 640 if options.quick else SAMPLES, time.perf_counter()
     data = je.generate(pipes.sampler(coarse), round(TRAINING_SHARE * count))
     validation = je.generate(pipes.sampler(coarse), count - len(data["mask"]), "validation")
     results: dict[str, Any] = {"generating_seconds": time.perf_counter() - began, "training": {}}
-    test = je.generate(pipes.sampler(fine), 20 if options.quick else 300, "test")
+    test = je.generate(pipes.sampler(fine, blend=0), 20 if options.quick else 300, "test")
 
     schedule: dict[str, Any] = {
         "batch": 32,

@@ -30,14 +30,18 @@ def circles(model: je.EIT) -> je.Phantoms:
     return je.Phantoms(model.mesh, "circle", radius=(0.015, 0.045), ratios=ratios, gap=0.001)
 
 
-def sampler(model: je.EIT) -> Partial:
+def sampler(model: je.EIT, blend: float = 1) -> Partial:
     """For `generate`: the voltages, and the (64, 64) pixels whose centres lie in a circle."""
-    return Partial(_sample, model, circles(model), je.Pixels(model.mesh).points.reshape(-1, 2))
+    return Partial(
+        _sample, model, circles(model), blend, je.Pixels(model.mesh).points.reshape(-1, 2)
+    )
 
 
-def _sample(model: je.EIT, phantoms: je.Phantoms, points: Array, key: Array) -> dict[str, Any]:
+def _sample(
+    model: je.EIT, phantoms: je.Phantoms, blend: float, points: Array, key: Array
+) -> dict[str, Any]:
     objects = phantoms.draw(key)
-    voltages = model(BACKGROUND * phantoms.on(objects, model.mesh))
+    voltages = model(BACKGROUND * phantoms.on(objects, model.mesh, blend))
     return {"voltages": voltages, "mask": (phantoms.at(objects, points) < 1).reshape(64, 64)}
 
 

@@ -18,6 +18,9 @@ if "JAX_ENABLE_X64" not in os.environ:
 if TYPE_CHECKING:
     from jaxeit import plot as plot
     from jaxeit._api import *  # noqa: F403
+    from jaxeit.apps.personal.ensemble import Ensemble as Ensemble
+    from jaxeit.apps.personal.ensemble import train_ensemble as train_ensemble
+    from jaxeit.apps.personal.estimate import personalise as personalise
     from jaxeit.apps.pretrained import pretrained as pretrained
     from jaxeit.infer.kernel import DREAMZS as DREAMZS
     from jaxeit.io.rigs import read_rig as read_rig
@@ -31,6 +34,9 @@ else:
     # These stand apart, so that the rest loads without pydantic, NumPyro and Flax.
     _APART = {
         "DREAMZS": "infer.kernel",
+        "Ensemble": "apps.personal.ensemble",
+        "personalise": "apps.personal.estimate",
+        "train_ensemble": "apps.personal.ensemble",
         "Errors": "reconstruct.learned.training",
         "LearnedImager": "reconstruct.learned.imager",
         "pretrained": "apps.pretrained",

@@ -8,6 +8,7 @@ from jaxeit.io.frames import read_frames
 from jaxeit.io.inlets import read_inlet
 from jaxeit.io.meshes import read_eidors, read_mesh, write_vtk
 from jaxeit.io.networks import read_network
+from jaxeit.io.recordings import read_recording
 from jaxeit.io.tanks import read_tank
 from jaxeit.learn.datasets import Dataset, add_noise, generate
 from jaxeit.learn.elm import ELM

@@ -33,6 +33,7 @@ def prior():
     return je.train_flow_prior(SENSOR, samples=8000, hidden=1000)
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", ["stratified", "core", "drops"])
 def test_the_prior_beats_the_linear_methods_and_the_solver_beats_it(prior, kind):
     (frames, truths), errors = measured(kind), {}
@@ -50,7 +51,8 @@ def test_the_prior_beats_the_linear_methods_and_the_solver_beats_it(prior, kind)
 def test_gains_and_offsets_cancel_and_the_calibration_frames_image_as_such(prior):
     frames = np.r_[measured("drops")[0][:1], [EMPTY, FULL]]
     gains, offsets = np.random.default_rng(0).uniform(0.7, 1.3, (2, 66))
-    raw = [1e15 * gains * each + 300 * offsets for each in (EMPTY, FULL, frames)]
+    gains *= 3000 / np.maximum(FULL - EMPTY, 0.5 * EMPTY)  # as hardware that sets its own ranges
+    raw = [gains * (each - EMPTY) + 500 * offsets for each in (EMPTY, FULL, frames)]
     plain = je.FlowImager(SENSOR, EMPTY, FULL, prior=prior)(frames)
     np.testing.assert_allclose(plain.phase_fraction[1:], [0, 1], atol=0.005)
     imager = je.FlowImager(SENSOR, *raw[:2], prior=prior)
@@ -74,10 +76,27 @@ def test_the_threshold_filter_takes_spikes_and_leaves_steps():
     clean = 1.0 * (np.arange(200) > 90)[:, None] + 0.01 * random.normal(size=(200, 5))
     clean[7, 3] = np.nan
     spiked = clean.copy()
-    spiked[[0, 30, 31, 150], [0, 1, 1, 4]] += 0.5
+    spiked[[2, 30, 31, 150], [0, 1, 1, 4]] += 0.5
     filtered = je.threshold_filter(spiked)
     np.testing.assert_allclose(filtered, clean, atol=0.05)
     assert (filtered == spiked).mean() > 0.99
+    ramp = np.linspace(1, 2, 40)[:, None] ** 3
+    np.testing.assert_array_equal(je.threshold_filter(ramp), ramp)
+
+
+def test_a_loose_electrode_is_left_out_and_a_dropout_is_mended(prior):
+    is_loose, noise = (
+        (SENSOR.model.pairs == 2).any(axis=1),
+        np.random.default_rng(0).normal(size=(2, 66)),
+    )
+    kept = je.Normalisation(*np.where(is_loose, 2e-15 * noise, [EMPTY, FULL])).kept
+    np.testing.assert_array_equal(kept, IS_FAR & ~is_loose)
+    frames, truths = measured("drops")
+    frames[:, 4] = 0
+    for method, error in ("elm", 0.03), ("nonlinear", 0.01):
+        with pytest.warns(UserWarning, match="1-6 in frame 1"):
+            result = je.FlowImager(SENSOR, EMPTY, FULL, method, prior=prior)(frames)
+        assert abs(result.phase_fraction - np.nanmean(truths, axis=(1, 2))).max() < error
 
 
 def test_bad_calibrations_and_frames_are_refused(prior):

@@ -12,9 +12,9 @@ from jaxeit.io.tanks import KIT4, kit4_protocol
 from jaxeit.reconstruct.learned.encoding import Calibration, Encoding
 from jaxeit.tomography.records import from_arrays, rig_difference, to_arrays
 
-# Not the training mesh, nor its way of laying objects on one. It is fine enough for whole cells to
-# make the circles that the images are scored against.
-BODY = je.disc(16, 0.15, width=0.02, size=0.0025)
+# Not the training mesh, nor its way of laying objects on one. Whole cells make the circles, so they
+# must be well below a pixel.
+BODY = je.disc(16, 0.15, width=0.02, size=0.002)
 PIPE = je.EIT(*BODY, je.Protocol.adjacent(16, current=5e-3))
 CIRCLES = [
     [((0.05, 0.06), 0.03)],

@@ -44,7 +44,7 @@ def save(result: FlowImages, names: Sequence[str], paths: Sequence[Path], size: 
     """Write those files, all or none, and return them. A single frame has no animation."""
     from jaxeit import plot
 
-    paths = list(paths if len(names) > 1 else paths[:-1])
+    paths, stale = (list(paths), []) if len(names) > 1 else (list(paths[:-1]), paths[-1:])
     with writing(*paths) as (arrays, picture, table, *movies):
         with arrays.open("wb") as file:
             np.savez(
@@ -63,21 +63,28 @@ def save(result: FlowImages, names: Sequence[str], paths: Sequence[Path], size: 
         plot.flow_sheet(result, names).savefig(picture, dpi=110)
         for movie in movies:
             plot.animate(result, movie)
+    for path in stale:
+        path.unlink(missing_ok=True)
     return paths
 
 
 def report(imager: FlowImager, result: FlowImages, names: Sequence[str]) -> str:
     """The calibration, and a line for each of the first frames."""
     pairs = [f"{first}-{second}" for first, second in result.left_out + 1]
-    lines = [
-        "The full frame is {:.3g} times the empty one; in the model, {:.3g}.".format(*imager.spans)
-    ]
+    (measured, modelled), lines = imager.spans, []
+    if 1 < measured < 10 * modelled:  # else the empty frame was zeroed
+        lines.append(
+            f"The full frame is {measured:.3g} times the empty one; in the model, {modelled:.3g}."
+        )
     if pairs:
         lines.append(f"Left out, as missing or with no span: {', '.join(pairs)}.")
     for row in zip(names[: tank.LISTED_FRAMES], result.phase_fraction, result.misfit, strict=False):
         lines.append("{}: phase fraction {:.1%}; misfit {:.1%}".format(*row))
     if len(names) > tank.LISTED_FRAMES:
         lines.append(f"and {len(names) - tank.LISTED_FRAMES:,} more frames")
+        lines.append(
+            f"The worst misfit is {result.misfit.max():.1%}, in {names[result.misfit.argmax()]}."
+        )
     return "\n".join(lines)
 
 

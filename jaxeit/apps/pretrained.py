@@ -1,10 +1,9 @@
 """The trained networks that ship with the package."""
 
 from pathlib import Path
+from typing import Any
 
-from jaxeit.reconstruct.learned.imager import LearnedImager
-
-NAMES = ("pipe16",)
+NAMES = ("pipe16", "arteries55")
 
 
 def path_of(name: str) -> Path:
@@ -15,10 +14,18 @@ def path_of(name: str) -> Path:
     return Path(__file__).with_name("weights") / f"{name}.npz"
 
 
-def pretrained(name: str) -> LearnedImager:
+def pretrained(name: str) -> Any:
     """`"pipe16"` images one to four round insulators in a pipe of 0.01 S/m.
 
     The pipe is 300 mm across, with 16 electrodes 20 mm wide under the adjacent protocol. Call it on
     voltages (frames, 208) and a reference (208,), at any current, for (frames, 64, 64) in S/m.
+
+    `"arteries55"` is the `Ensemble` for the default `Patient`.
     """
+    if name == "arteries55":
+        from jaxeit.apps.personal.ensemble import Ensemble
+
+        return Ensemble.load(path_of(name))
+    from jaxeit.reconstruct.learned.imager import LearnedImager
+
     return LearnedImager.load(path_of(name))

@@ -22,19 +22,24 @@ from jaxeit.arteries.features import (
 from jaxeit.arteries.inlets import FlowTable, HalfSine, PressureTable
 from jaxeit.arteries.model import Arteries
 from jaxeit.arteries.network import Network
+from jaxeit.arteries.patient import Channel, Cohort, Patient, Unknown
 from jaxeit.arteries.waveforms import Waveforms
 
 __all__ = [
     "MMHG",
     "Arteries",
+    "Channel",
+    "Cohort",
     "FlowTable",
     "HalfSine",
     "MatchedWindkessel",
     "Network",
+    "Patient",
     "PressureTable",
     "Reflection",
     "Resistor",
     "SimulationError",
+    "Unknown",
     "Vessel",
     "Waveforms",
     "Windkessel",

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from jaxeit.cli.personalise import personalise
 from jaxeit.cli.pulse import pulse
 from jaxeit.cli.reconstruct import reconstruct
 from jaxeit.cli.train import train
@@ -17,6 +18,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command()(reconstruct)
 app.command()(train)
 app.command()(pulse)
+app.command()(personalise)
 
 
 def _print_version(asked: bool) -> None:

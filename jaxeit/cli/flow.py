@@ -8,9 +8,11 @@ import numpy as np
 from jaxeit.apps import flow, tank
 from jaxeit.files import guarding
 from jaxeit.io.rigs import Rig
-from jaxeit.reconstruct.flow.imager import FlowImager, calibrated
+from jaxeit.reconstruct.flow.calibration import calibrated
+from jaxeit.reconstruct.flow.imager import FlowImager
 from jaxeit.reconstruct.flow.normalisation import threshold_filter
 from jaxeit.reconstruct.flow.prior import MIXTURE, FlowPrior, train_flow_prior
+from jaxeit.reconstruct.result import require_room
 from jaxeit.tomography.flows import Flows
 
 
@@ -32,6 +34,9 @@ def reconstruct(
         stacks = [described.read(source) for source in data]
         trained = None if prior is None else FlowPrior.load(prior)
     frames, names = np.concatenate(stacks), tank.frame_names(data, stacks)
+    require_room(len(frames), size**2)
+    if np.isnan(frames).all():
+        raise ValueError("The frames have only missing values.")
     # A channel that no frame has is left out, as one that the calibration lacks is.
     empty[:, np.isnan(frames).all(axis=0)] = np.nan
     imager = FlowImager(described.model, empty, full, method, prior=trained, **options)

@@ -21,7 +21,7 @@ METHOD = (
 )
 MODEL = "A network or prior from `jaxeit train`; or pipe16."
 STRENGTH = "A prior's strength, usually 1e-3 to 1. By default it is chosen for each frame."
-TEMPORAL = "For --method elm: the weight that ties each frame to the one before; try 0.03."
+TEMPORAL = "For --method elm: the weight that ties each frame to the one before; try 0.2."
 DESPIKE = "For capacitances: replace what jumps out of a channel for three frames or fewer."
 
 

@@ -5,6 +5,7 @@
 
 from jaxeit.infer.dream import Moves
 from jaxeit.infer.inversion import map_estimate, posterior
+from jaxeit.infer.kalman import kalman_filter
 from jaxeit.infer.optimisers import differential_evolution, levenberg_marquardt
 from jaxeit.infer.problem import Noise
 from jaxeit.infer.result import Posterior
@@ -25,6 +26,7 @@ __all__ = [
     "expected_information",
     "fisher_information",
     "identifiability",
+    "kalman_filter",
     "levenberg_marquardt",
     "local_sensitivity",
     "map_estimate",

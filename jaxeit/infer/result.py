@@ -167,7 +167,7 @@ class Posterior:
         table, width = self.table[..., rows].reshape(-1, len(rows)), max(map(len, self.labels))
         columns = {"mean": table.mean(axis=0), "sd": table.std(axis=0), "MAP": self.best[rows]}
         columns |= dict(zip(("5%", "95%"), np.quantile(table, [0.05, 0.95], axis=0), strict=True))
-        if self.method != "laplace":
+        if self.statistics:  # only chains have them
             columns |= {
                 "R-hat": self._diagnostics[0][rows],
                 "ESS": self._diagnostics[1][rows].round(),

@@ -9,21 +9,23 @@ from pathlib import Path
 from jaxeit.io.tables import BLANK_OR_COMMENT, DELIMITERS, split_line
 
 
-def read_records(path: Path, key: str) -> list[tuple[int, dict[str, str | None]]]:
+def read_records(path: Path, *keys: str, least: int = 3) -> list[tuple[int, dict[str, str | None]]]:
     """The line number of each row under the header, and its cells by `as_key` of the column's name.
 
-    The header is the first line with a column named `key`. A cell is None past a short row's end.
+    The header is the first line of at `least` so many columns, one of them named by a key. A cell
+    is None past a short row's end.
     """
     lines = path.read_text(encoding="utf-8-sig").splitlines()
     headers = (
         (index, delimiter, names)
         for index, line in enumerate(lines[:100])
         for delimiter in DELIMITERS.replace(" ", "")
-        if key in (names := list(map(as_key, split_line(line, delimiter)))) and len(names) > 2
+        if len(names := list(map(as_key, split_line(line, delimiter)))) >= least
+        and not set(keys).isdisjoint(names)
     )
     index, delimiter, names = next(headers, (0, "", []))
     if not names:
-        raise ValueError(f"The file has no header with a column named {key!r}.")
+        raise ValueError(f"The file has no header with a column named {keys[0]!r}.")
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ValueError(f"The column {repeated[0]!r} is repeated.")
 

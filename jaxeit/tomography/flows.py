@@ -94,7 +94,8 @@ class Flows(eqx.Module):
     def sequence(self, key: Array, frames: int, period: float = 100.0) -> Objects:
         """A stack of `frames` of one moving flow, which repeats after `period` frames.
 
-        A layer sloshes and has waves. The others swirl once around the pipe, and pulse in size.
+        A layer sloshes and has waves. The others pulse in size, and swirl once around the middle,
+        so the pipe should be round.
         """
         require_counts(frames=frames)
         flow, lags = self.draw(key), jax.random.uniform(jax.random.fold_in(key, 2), (MOST_OBJECTS,))

@@ -9,11 +9,10 @@ import numpy as np
 from jaxeit.arrays import Floats
 from jaxeit.progress import progress
 from jaxeit.reconstruct.checks import ProtocolMismatch
+from jaxeit.reconstruct.flow.calibration import calibrated
 from jaxeit.reconstruct.flow.nonlinear import Edges
-from jaxeit.reconstruct.flow.normalisation import Normalisation, as_capacitances
 from jaxeit.reconstruct.flow.prior import FlowPrior, train_flow_prior
 from jaxeit.reconstruct.flow.result import FlowImages
-from jaxeit.reconstruct.flow.view import View
 from jaxeit.reconstruct.learned.canvas import RASTER
 from jaxeit.reconstruct.methods import ART, BackProjection, Landweber
 from jaxeit.reconstruct.problem import Method
@@ -22,14 +21,13 @@ from jaxeit.reconstruct.sparse import SplitBregman
 from jaxeit.tomography.sensor import Sensor
 
 BOUNDS = 0.0, 1.0
-#: Each with the scale that suits it, as tuned by `experiments.ect_elm`.
-LINEAR: dict[str, tuple[Method, str]] = {
-    "lbp": (BackProjection(fitted=False), "series"),
-    "art": (ART(3, 0.3, BOUNDS), "series"),
-    "landweber": (Landweber(30, BOUNDS), "series"),
+LINEAR: dict[str, Method] = {
+    "lbp": BackProjection(fitted=False),
+    "art": ART(30, 0.05, BOUNDS),
+    "landweber": Landweber(30, BOUNDS),
 }
 METHODS = ("nonlinear", "elm", *LINEAR)
-COST = SplitBregman(closeness=0.1, sparsity=0.012, bounds=BOUNDS, tolerance=1e-3)
+COST = SplitBregman(closeness=0.2, sparsity=0.025, bounds=BOUNDS, tolerance=1e-3)
 QUICK_PRIOR: dict[str, Any] = {"samples": 12_000, "hidden": 1500}
 POOR_FIT = 0.1
 
@@ -59,18 +57,20 @@ class FlowImager:
         method: str | Method = "nonlinear",
         *,
         prior: FlowPrior | None = None,
-        scale: str | None = None,
+        scale: str = "series",
         corrected: bool = True,
         check: bool = True,
         **cost: Any,
     ) -> None:
         if isinstance(method, str) and method not in METHODS:
             raise ValueError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
+        if method == "nonlinear" and scale != "series":
+            raise ValueError("The method nonlinear takes no `scale`.")
         if cost and method != "elm":
             raise ValueError(f"Only the method elm takes `{next(iter(cost))}`.")
         self._measured, self._view = calibrated(sensor, empty, full, check)
         self._check, self._corrected, self._edges, self._prior = check, corrected, None, None
-        view, self._scale = self._view, scale or "series"
+        view, self._scale = self._view, scale
         if method in METHODS[:2]:
             self._prior = prior or train_flow_prior(sensor, channels=view.kept, **QUICK_PRIOR)
             self._prior.require_fit(view)
@@ -81,14 +81,15 @@ class FlowImager:
         elif method == "elm":
             self._inverse = replace(COST, **cost).inverse(view.problem)
         else:
-            linear, usual = LINEAR[method] if isinstance(method, str) else (method, "series")
-            self._inverse, self._scale = linear(view.problem), scale or usual
+            self._inverse = (LINEAR[method] if isinstance(method, str) else method)(view.problem)
 
     def __call__(self, capacitances: Any) -> FlowImages:
         """For one frame (n,) or several (frames, n), in the unit of the calibration."""
         view, pick = self._view, 0 if np.ndim(capacitances) == 1 else slice(None)
         frames = self._as_modelled(capacitances)
         require_room(len(frames), RASTER**2 if self._edges else len(view.sensor.pipe.cells))
+        if self._prior:
+            frames = self._repaired(frames, self._prior)
         fields, fractions, left = (self._nonlinear if self._edges else self._linear)(frames)
         misfit = np.sqrt((left**2).mean(axis=1))
         if self._edges and len(poor := np.flatnonzero(misfit > POOR_FIT)):
@@ -137,6 +138,21 @@ class FlowImager:
             )
         return frames
 
+    def _repaired(self, frames: Floats, prior: FlowPrior) -> Floats:
+        view = self._view
+        data, is_wrong = prior.repair(view.compressed(frames)[:, prior.channels])
+        if is_wrong.any():
+            frame, channel = np.argwhere(is_wrong)[0]
+            first, second = view.sensor.model.pairs[prior.channels][channel] + 1
+            warnings.warn(
+                f"{is_wrong.sum():,} capacitances do not go with the rest of their frames, and are "
+                f"estimated from it. The first is {first}-{second} in frame {frame + 1}.",
+                stacklevel=3,
+            )
+            scales = view.normalisation.empty[prior.channels]
+            frames[:, prior.channels] = scales * np.sinh(data + np.arcsinh(1))
+        return frames
+
     def _linear(self, frames: Floats) -> tuple[Floats, Floats, Floats]:
         view = self._view
         data = view.data(frames, self._scale)
@@ -159,29 +175,3 @@ class FlowImager:
             rows.append((np.float32(logits[0]), fractions @ volumes / volumes.sum(), left))
         fields, shares, lefts = map(np.array, zip(*rows, strict=True))
         return fields, shares, lefts
-
-
-def calibrated(sensor: Sensor, empty: Any, full: Any, check: bool) -> tuple[Normalisation, View]:
-    """The measured normalisation, and the sensor's view through the channels that it keeps."""
-    measured = Normalisation(as_capacitances(empty, len(sensor.model.pairs), "empty frame"), full)
-    view = View(sensor, measured.kept)
-    # A gain for each channel hides one of these patterns, and an offset can hide both.
-    likenesses = []
-    for ours, theirs in zip(_patterns(measured), _patterns(view.normalisation), strict=True):
-        both = np.isfinite(ours + theirs)
-        if both.mean() > 0.8 and min(ours[both].std(), theirs[both].std()) > 0.15:
-            likenesses.append(np.corrcoef(ours[both], theirs[both])[0, 1])
-    if check and likenesses and max(likenesses) < 0.6:
-        raise ProtocolMismatch(
-            "The empty and full frames do not have this sensor's pattern. The capacitances must "
-            "be in the order 1-2, 1-3 and so on to the last electrode, then 2-3."
-        )
-    return measured, view
-
-
-def _patterns(calibration: Normalisation) -> tuple[Floats, Floats]:
-    """(n,) each: the logarithms of the empty frame, and of the full one over it."""
-    empty, full = (
-        np.log(np.where(x > 0, x, np.nan)) for x in (calibration.empty, calibration.full)
-    )
-    return empty, full - empty

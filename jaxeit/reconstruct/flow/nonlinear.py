@@ -34,7 +34,8 @@ class Edges:
         for factor in SHARPENINGS:
             errors = np.diag(noise + floor)
             logits, left = self._refiner.refine(factor * logits, data, errors, STEPS)
-            noise = 2 * (left**2).mean()  # the fit has taken up about half of it
+            # The fit has taken up about half of the noise. A channel that is far off counts less.
+            noise = np.maximum(2 * (1.48 * np.median(abs(left))) ** 2, left**2 / 3)
         return logits, self._refiner.contrasts(logits), left
 
     def _response(self, fractions: Floats) -> tuple[Floats, Callable[[], Floats]]:

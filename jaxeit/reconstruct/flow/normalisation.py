@@ -16,6 +16,7 @@ SCALES: dict[str, Callable[[Floats], Floats]] = {
 }
 LEAST_SPAN = 0.005  # of the median channel's sum of both frames
 LEAST_SHARE = 0.2  # of the median channel's relative span, for a channel to be kept
+DEAD = 0.03  # of its span itself: a loose electrode reads noise, whose relative span is large
 FLOOR = 0.02  # of the empty pipe's capacitance, where noise would take one below zero
 
 
@@ -23,7 +24,7 @@ class Normalisation:
     """From capacitances to 0 for the empty pipe and 1 for the full one, in any unit.
 
     Args:
-        empty, full: (n,), or several frames, which are averaged without their spikes. The full
+        empty, full: (n,), or several frames, of which each channel's median is taken. The full
             pipe holds the phase of higher permittivity.
 
     Attributes:
@@ -32,23 +33,27 @@ class Normalisation:
     """
 
     def __init__(self, empty: Any, full: Any) -> None:
-        self.empty = _mean(as_capacitances(empty, None, "empty frame"))
-        self.full = _mean(as_capacitances(full, len(self.empty), "full frame"))
+        self.empty = _median(as_capacitances(empty, None, "empty frame"))
+        self.full = _median(as_capacitances(full, len(self.empty), "full frame"))
         sizes = abs(self.full) + abs(self.empty)
         if not (sizes > 0).any():
             raise ValueError("The empty and full frames have only zeros or missing values.")
         spans = (self.full - self.empty) / np.where(sizes > 0, sizes, np.nan)
-        if abs(typical := np.nanmedian(spans)) < LEAST_SPAN:
+        known, typical = spans[sizes > 0], np.nanmedian(spans)
+        # Frames that were zeroed have no size to judge by, but noise moves channels either way.
+        is_noise = len(known) >= 28 and abs(np.mean(known > 0) - 0.5) < 0.18
+        if abs(typical) < LEAST_SPAN or is_noise:
             raise ValueError(
-                f"The empty and full frames are equal: their median channel differs by "
-                f"{2 * abs(typical):.2%}. Check that they are two different files."
+                "The empty and full frames are equal, but for noise or under 1% in the median "
+                "channel. Check that they are two different files."
             )
         if typical < 0:
             raise ValueError(
                 "The empty and full frames are swapped: the median channel falls from one to the "
                 "other. The full pipe holds the phase of higher permittivity."
             )
-        self.kept = spans > LEAST_SHARE * typical
+        rises = self.full - self.empty
+        self.kept = (spans > LEAST_SHARE * typical) & (rises > DEAD * np.nanmedian(rises))
 
     def __call__(self, capacitances: Any, scale: str = "parallel") -> Floats:
         """(n,) or (frames, n), with NaN in the channels that are not kept.
@@ -77,7 +82,8 @@ def threshold_filter(frames: Any, deviations: float = 4.0, reach: int = 3) -> Fl
 
     A spike lies more than `deviations` robust deviations from the median of the frames within
     `reach`. The deviation is that of those frames or the channel's noise, whichever is greater. So
-    steps stay, but an object that shows in `reach` frames or fewer does not.
+    steps stay, but an object that shows in `reach` frames or fewer does not. The first and the last
+    frame are left as they are.
     """
     require_positive(deviations=deviations)
     require_counts(reach=reach)
@@ -86,8 +92,8 @@ def threshold_filter(frames: Any, deviations: float = 4.0, reach: int = 3) -> Fl
         return np.array(frames, float)
     noise = np.ma.median(abs(np.ma.diff(values, axis=0)), axis=0).filled(np.inf) / 2**0.5
     filled = np.where(values.mask, np.ma.median(values, axis=0).filled(0), values.data)
-    middles = median_filter(filled, (2 * reach + 1, 1), mode="mirror")
-    padded = np.pad(filled, [(reach, reach), (0, 0)], "reflect")
+    middles = median_filter(filled, (2 * reach + 1, 1), mode="nearest")
+    padded = np.pad(filled, [(reach, reach), (0, 0)], "edge")
     around = (abs(padded[at : at + len(filled)] - middles) for at in range(2 * reach + 1))
     spreads = 1.4826 * np.maximum(np.median(list(around), axis=0), noise)
     return np.where(abs(values.data - middles) > deviations * spreads, middles, values.data)
@@ -106,5 +112,5 @@ def as_capacitances(values: Any, count: int | None, name: str) -> Floats:
     return np.atleast_2d(array).astype(float)
 
 
-def _mean(frames: Floats) -> Floats:
-    return np.ma.masked_invalid(threshold_filter(frames)).mean(axis=0).filled(np.nan)
+def _median(frames: Floats) -> Floats:
+    return np.ma.median(np.ma.masked_invalid(frames), axis=0).filled(np.nan)

@@ -1,6 +1,6 @@
 """An extreme learning machine that knows what flows look like in one sensor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from jaxeit.tomography.sensor import Sensor
 
 FORMAT = "flow prior", 1
 ROUGH = Landweber(100)
+MOST_NOISE, MARGIN = 0.02, 1.2  # for finding wrong values: see `FlowPrior.repair`
 MIXTURE = (*KINDS, "stratified", "drops", "drops", "drops")  # by how much there is to learn
 
 
@@ -29,17 +30,36 @@ class FlowPrior:
     Attributes:
         channels: (n,) those that it reads.
         elm: with the linear map to the rough image folded into its first weights.
+        mean, precision: of the channels' compressed values in training, as a Gaussian.
+        limit: the most deviations by which any of those left what the others predict.
         centres, ratios: the sensor's electrodes (L, 2), and its (n,) full over empty capacitances.
     """
 
     channels: Floats
     elm: ELM
+    mean: Floats
+    precision: Floats
+    limit: Floats
     centres: Floats
     ratios: Floats
 
     def __call__(self, view: View, capacitances: Floats) -> Floats:
         """(frames, pixels inside) fractions."""
         return self.elm(view.compressed(capacitances)[:, self.channels]).clip(0, 1)
+
+    def repair(self, data: Floats) -> tuple[Floats, Floats]:
+        """(frames, channels) compressed values, with up to three in each frame replaced by what the
+        others predict, if they lie far beyond the limit; and which those were."""
+        data, is_wrong, rows = data.copy(), np.zeros(data.shape, bool), np.arange(len(data))
+        for _ in range(3):
+            surprises = _surprises(data, self.mean, self.precision)
+            worst = abs(surprises).argmax(axis=1)
+            at = tuple(
+                np.array([rows, worst])[:, abs(surprises[rows, worst]) > MARGIN * self.limit]
+            )
+            data[at] -= surprises[at] / np.sqrt(self.precision.diagonal()[at[1]])
+            is_wrong[at] = True
+        return data, is_wrong
 
     def require_fit(self, view: View) -> None:
         """Raise unless it was trained for this sensor, and has all its channels."""
@@ -69,7 +89,7 @@ class FlowPrior:
     def load(path: PathLike) -> "FlowPrior":
         arrays = storage.fetch(path, *FORMAT)[1]
         elm = ELM(*(arrays[f"elm/{name}"] for name in ELM._fields))
-        return FlowPrior(arrays["channels"], elm, arrays["centres"], arrays["ratios"])
+        return FlowPrior(arrays["channels"], elm, *(arrays[x.name] for x in fields(FlowPrior)[2:]))
 
 
 def train_flow_prior(
@@ -102,7 +122,19 @@ def train_flow_prior(
     spans = view.compressed(view.normalisation.full)[view.kept]
     to_rough = np.float32(ROUGH(view.problem)(np.diag(1 / spans)))
     elm = ELM.fit(np.float32(data) @ to_rough, images, hidden, seed=seed, **options)
-    return FlowPrior(view.kept, elm._replace(weights=to_rough @ elm.weights), *_marks(view))
+    # More noise than usual is no reason to doubt a channel.
+    gaussian = (
+        data.mean(axis=0),
+        np.linalg.inv(np.cov(data.T) + MOST_NOISE**2 * np.eye(data.shape[1])),
+    )
+    limit = np.array(max(abs(_surprises(data, *gaussian)).max(), 4))
+    elm = elm._replace(weights=to_rough @ elm.weights)
+    return FlowPrior(view.kept, elm, *gaussian, limit, *_marks(view))
+
+
+def _surprises(data: Floats, mean: Floats, precision: Floats) -> Floats:
+    """How many deviations each value lies from what the others in its frame predict."""
+    return (data - mean) @ precision / np.sqrt(precision.diagonal())
 
 
 def _sample(sensor: Sensor, flows: Flows, points: Array, side: Array, key: Array) -> Any:

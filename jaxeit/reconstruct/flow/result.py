@@ -37,7 +37,8 @@ class FlowImages:
 
     def image(self, size: int = 64, frames: Any = slice(None)) -> Floats:
         """(size, size) its share of each pixel, with row 0 on top and NaN outside."""
-        fields, pixels = np.atleast_2d(self.fields)[frames], Pixels(self.body.mesh, size)
+        chosen = np.atleast_2d(self.fields)[frames]
+        fields, pixels = np.atleast_2d(chosen), Pixels(self.body.mesh, size)
         require_room(len(fields), size**2)
         points = pixels.points[pixels.inside]
         if self.canvas is None:
@@ -50,4 +51,4 @@ class FlowImages:
             values = np.array(
                 [expit(sampling @ each).reshape(cuts**2, -1).mean(axis=0) for each in fields]
             )
-        return pixels.filled(values[0] if self.fields.ndim == 1 else values)
+        return pixels.filled(values[0] if 1 in (self.fields.ndim, chosen.ndim) else values)

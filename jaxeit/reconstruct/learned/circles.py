@@ -36,14 +36,19 @@ def fit_circles(logits: Floats, canvas: Canvas, mesh: Mesh, misfits: Response) -
     if not len(first):
         return None
     (extreme,), centres, widths = canvas.extremes, mesh.centres, edge_widths(mesh)
+    # A cell that an edge crosses takes less than its share of the contrast. These factors make
+    # circles act as they do on a mesh that follows them, to 4% of a cell.
+    lag = extreme if extreme > 0 else -0.4 * extreme
     known: dict[bytes, tuple[Floats, Callable[[], Floats]]] = {}
 
     def model(steps: Floats) -> tuple[Floats, Callable[[], Floats]]:
         if steps.tobytes() not in known:
             depths, slopes = _depths(first + SPREAD * pixel * steps.reshape(-1, 3), centres)
             shares = (0.5 + depths / widths).clip(0, 1)
-            contrasts = extreme * shares.sum(axis=0).clip(max=1)
-            by_depth = ((shares > 0) & (shares < 1)) * extreme / widths
+            covered = shares.sum(axis=0).clip(max=1)
+            divisors = 1 + lag * (1 - covered)
+            contrasts, by_share = extreme * covered / divisors, extreme * (1 + lag) / divisors**2
+            by_depth = ((shares > 0) & (shares < 1)) * by_share / widths
             by_step = (SPREAD * pixel * by_depth[:, None] * slopes).reshape(len(steps), -1).T
             values, by_cell = misfits(contrasts)
             known.clear()

@@ -39,6 +39,7 @@ FORMAT = "trained imager", 1
 CHUNK = 16  # frames in one compiled call
 OUT_OF_DEPTH = 0.25  # the misfit, beyond the noise, above which a frame is named in a warning
 MOST_DRIFT = 3.0  # deviations of the background's; more counts as misfit
+EMPTY = -20.0  # the logit where there is no object
 LARGEST_RISE = 2.0  # in a difference image, of the background: a metal would hide all else
 
 
@@ -196,6 +197,11 @@ class LearnedImager:
         logits, rest = self._refiner.refine(logits, coordinates, errors, STEPS * refine)
         if refine and canvas.is_round:
             logits, rest = self._refiner.as_circles(logits, rest, coordinates, errors)
+        # No network has seen a body with nothing in it, so that is always tried too.
+        if coordinates @ np.linalg.solve(errors, coordinates) <= rest @ np.linalg.solve(
+            errors, rest
+        ):
+            logits, rest = np.full_like(logits, EMPTY), coordinates
         return logits, rest - drift * (drift @ np.linalg.solve(errors, rest)).clip(
             -MOST_DRIFT, MOST_DRIFT
         )

@@ -1,0 +1,1 @@
+"""Fit the arterial model to one person's measured waves."""

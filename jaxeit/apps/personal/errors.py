@@ -1,0 +1,68 @@
+"""How a measured mean beat may differ from the model's: white noise, and a smooth discrepancy.
+
+The second stands for beats that vary, and for all that the model leaves out. Unlike
+the noise it does not shrink with more beats, so it is what keeps the error bars honest.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxeit.arrays import Floats, Numbers
+from jaxeit.arteries.harmonics import ORDERS, MeanBeat
+
+GRID, LEAST = 0.002, 0.001  # of the pulse: the solver's error, in all harmonics alike; and the rest
+SIZES = np.geomspace(LEAST, 1, 46)
+NOISES = np.geomspace(1e-4, 0.5, 25)  # of the pulse, where the samples do not say
+EVIDENCE = 2.0  # in logarithms, before a discrepancy above the least is believed
+#: The deviation of each coefficient, for a discrepancy whose RMS is 1.
+SPECTRUM = (shape := 1 / np.hypot(1, (ORDERS / 4) ** 1.5)) / np.sqrt(
+    shape**2 @ (0.5 + (ORDERS == 0) / 2)
+)
+
+
+class Observed(NamedTuple):
+    """A mean beat along the axes in which both errors are independent.
+
+    Attributes:
+        reach: (k,) the deviation in each datum for a discrepancy of a whole `pulse`.
+        discrepancy: its RMS, as a share of the pulse.
+    """
+
+    data: Floats
+    view: Floats
+    reach: Floats
+    pulse: float
+    noises: Floats  # those that the samples allow
+    noise: float
+    discrepancy: float
+
+    @staticmethod
+    def of(beat: MeanBeat) -> "Observed":
+        axes, reach, _ = np.linalg.svd(beat.view * SPECTRUM, full_matrices=False)
+        pulse = float(np.ptp(beat.wave))
+        noises = pulse * NOISES if np.isnan(beat.noise) else np.array([beat.noise])
+        noise = float(np.median(noises))
+        return Observed(
+            beat.data @ axes, axes.T @ beat.view, pulse * reach, pulse, noises, noise, 0.01
+        )
+
+    @property
+    def deviations(self) -> Floats:
+        return np.sqrt(self._variances(self.noise, self.discrepancy))
+
+    def _variances(self, noise: Numbers, discrepancy: Numbers) -> Floats:
+        grid = (GRID * self.pulse) ** 2 * 2 * (self.view**2).mean(axis=1)
+        return noise**2 + grid + (discrepancy * self.reach) ** 2
+
+    def refitted(self, left: Floats, leverages: Floats) -> "Observed":
+        """With the errors under which these residuals are likeliest.
+
+        Args:
+            leverages: (k,) the share of each datum that the fit has taken up.
+        """
+        variances = self._variances(self.noises[:, None, None], SIZES[:, None])
+        costs = (left**2 / variances + (1 - leverages) * np.log(variances)).sum(axis=-1) / 2
+        costs[:, 0] -= EVIDENCE
+        noise, size = np.unravel_index(costs.argmin(), costs.shape)
+        return self._replace(noise=float(self.noises[noise]), discrepancy=float(SIZES[size]))

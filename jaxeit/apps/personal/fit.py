@@ -1,0 +1,156 @@
+"""The unknowns and the beat's timing that best explain mean beats, by the solver's Jacobian."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.optimize import least_squares
+
+from jaxeit.apps.personal.errors import Observed
+from jaxeit.arrays import Floats, Numbers, namespace
+from jaxeit.arteries import harmonics
+from jaxeit.arteries.patient import Patient
+from jaxeit.infer.layout import value_and_jacobian
+from jaxeit.model import compiled_for_arrays
+
+ROUNDS, STEPS = 4, 6  # of fitting and then judging the errors; and the most solves in each
+CLOSE = 0.3  # a round ends with a step that lowers chi-squared by about this much
+PHASE_REACH = 0.1  # of a beat, either way from where the first waves line up
+TRIALS, DRAWS = 200_000, 4000
+
+
+class Linear(NamedTuple):
+    """The solver around some values of the unknowns.
+
+    Attributes:
+        waves, slopes: (2 C + 1, 200) the channels and then the pressures; and (..., d) theirs.
+    """
+
+    values: Floats
+    waves: Floats
+    slopes: Floats
+
+    def __call__(self, values: Numbers) -> Numbers:
+        return self.waves + namespace(values, self).tensordot(
+            values - self.values, self.slopes, (-1, -1)
+        )
+
+
+class Measurement(eqx.Module):
+    """A forward model from the unknowns and the phase, (d + 1,), to the observed data.
+
+    With a `linear` model it stands in for the solver, which `exact` gives to the samplers.
+    """
+
+    patient: Patient
+    heart_rate: Floats
+    gains: Floats  # (C, 41) of the probes
+    view: Floats  # (data, 81 C)
+    linear: Linear | None = None
+
+    def __call__(self, point: Numbers) -> Numbers:
+        if self.linear is None:
+            return self.seen(self.patient(point[:-1], self.heart_rate), point[-1])
+        return self.seen(self.linear(point[:-1])[: len(self.gains)], point[-1])
+
+    def seen(self, waves: Numbers, phase: Numbers, gains: Numbers = 1.0) -> Numbers:
+        """(..., data) for the channels' waves (..., C, 200)."""
+        series = harmonics.coefficients(waves, gains * self.gains * harmonics.delay(phase))
+        return series.reshape(*series.shape[:-2], -1) @ self.view.T
+
+    def exact(self) -> "Measurement | None":
+        return self.linear and Measurement(self.patient, self.heart_rate, self.gains, self.view)
+
+
+class Fit(NamedTuple):
+    """The best point within the bounds (2, d + 1), and the Gaussian that the data give there."""
+
+    point: Floats
+    bounds: Floats
+    centre: Floats
+    covariance: Floats
+    linear: Linear
+    observed: list[Observed]
+
+    def draws(self, seed: int) -> Floats:
+        """(up to 4,000, d + 1) from that Gaussian within the bounds; few if it lies outside."""
+        normals = np.random.default_rng(seed).normal(size=(TRIALS, len(self.point)))
+        points = self.centre + normals @ np.linalg.cholesky(self.covariance).T
+        return points[((points > self.bounds[0]) & (points < self.bounds[1])).all(axis=1)][:DRAWS]
+
+
+def fit(model: Measurement, observed: list[Observed], start: Floats) -> Fit:
+    """From first values (d,). The errors of each channel are judged from what each round leaves."""
+    patient, count = model.patient, len(model.gains)
+    data, ends = (
+        np.concatenate([x.data for x in observed]),
+        np.cumsum([len(x.data) for x in observed]),
+    )
+
+    @lru_cache(maxsize=4)
+    def solved(*values: float) -> Linear:
+        return Linear(
+            np.array(values),
+            *jax.device_get(_linearised(patient, np.array(values), model.heart_rate)),
+        )
+
+    margin = 0.01 * np.ptp(patient.bounds, axis=0)
+    start = start.clip(patient.bounds[0] + margin, patient.bounds[1] - margin)
+    if np.isnan(waves := solved(*start).waves[:count]).any():
+        raise ValueError(
+            "The solver finds no periodic beat for the first estimate of the unknowns."
+        )
+    deviations, phases = np.concatenate([x.deviations for x in observed]), np.arange(400) / 400
+    misfits = (model.seen(waves, phases[:, None, None]) - data) / deviations
+    point = np.r_[start, phase := phases[(misfits**2).sum(axis=1).argmin()]]
+    bounds = np.c_[patient.bounds, phase + PHASE_REACH * np.array([-1, 1])]
+    # A broad normal prior keeps the Gaussian finite along what the data do not see.
+    middle, widths = bounds.mean(axis=0), np.ptp(bounds, axis=0)
+
+    def residuals(point: Floats) -> Floats:
+        left = model.seen(solved(*point[:-1]).waves[:count], point[-1]) - data
+        return np.r_[left / deviations, (point - middle) / widths]
+
+    def jacobian(point: Floats) -> Floats:
+        linear, turning = solved(*point[:-1]), -2j * np.pi * np.arange(harmonics.HIGHEST + 1)
+        by_value = model.seen(np.moveaxis(linear.slopes[:count], -1, 0), point[-1])
+        by_phase = model.seen(linear.waves[:count], point[-1], turning)
+        return np.r_[np.c_[by_value.T, by_phase] / deviations[:, None], np.diag(1 / widths)]
+
+    options: dict[str, Any] = {
+        "x_scale": widths,
+        "ftol": CLOSE / len(data),
+        "xtol": None,
+        "gtol": None,
+    }
+    for _ in range(ROUNDS):
+        found = least_squares(residuals, point, jacobian, tuple(bounds), max_nfev=STEPS, **options)
+        point, earlier = found.x, deviations
+        leverages = (np.linalg.qr(found.jac)[0] ** 2).sum(axis=1)
+        parts = (
+            np.split(x[: len(data)], ends[:-1])
+            for x in (found.fun[: len(data)] * earlier, leverages)
+        )
+        observed = [each.refitted(*part) for each, *part in zip(observed, *parts, strict=True)]
+        deviations = np.concatenate([x.deviations for x in observed])
+        slopes = jacobian(point) * widths
+        covariance = np.linalg.inv(slopes.T @ slopes)
+        step = -covariance @ (gradient := residuals(point) @ slopes)
+        is_held = (point + step * widths < bounds[0]) | (point + step * widths > bounds[1])
+        if -gradient @ step < 1 or (is_held.any() and np.allclose(deviations, earlier, 0.2, 0)):
+            break
+    covariance *= np.outer(widths, widths)
+    return Fit(point, bounds, point + step * widths, covariance, solved(*point[:-1]), observed)
+
+
+@compiled_for_arrays
+def _linearised(patient: Patient, values: Array, heart_rate: Array) -> tuple[Array, Array]:
+    waves, slopes = value_and_jacobian(
+        lambda x: jnp.concatenate(patient.waves(x, heart_rate)).ravel(), values
+    )
+    rows = 2 * len(patient.channels) + 1
+    return waves.reshape(rows, -1), slopes.reshape(rows, -1, len(values))
