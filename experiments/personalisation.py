@@ -32,14 +32,14 @@ PAPER = {
     "example_rms_kalman": [665, 595, 3.23],
 }
 ASSUMPTIONS = [
-    "Stiffness 0.7 to 2.5, resistance 0.7 to 1.5, 55 to 100 beats a minute and 50 to 100 mL, with a "
-    "mean aortic pressure of 60 to 140 mmHg; 200 samples a beat; a viscosity of 4.43e-6 m2/s.",
+    "Stiffness 0.7 to 2.5, resistance 0.7 to 1.5, 55 to 100 beats a minute and 50 to 100 mL, with "
+    "a mean aortic pressure of 60 to 140 mmHg; 200 samples a beat; a viscosity of 4.43e-6 m2/s.",
     "The test people are another Sobol sequence, on a grid with twice the cells and steps.",
     "After the first convolution come two of 32 kernels, and dense layers of 128 and 64. The "
     "networks also estimate the stroke volume. There are 8, trained with noise of 0 to 1.5.",
     "The networks and the default method are not told where the beat starts, nor the noise. The "
     "baselines are told both.",
-    "Over the test set the baselines run on an emulator of the solver; on the example, on the solver.",
+    "On the test set the baselines run an emulator of the solver; on the example, the solver.",
     "Each baseline is tuned on validation people at each noise level.",
     "The paper's example is taken to have a noise of 1.5.",
 ]
@@ -66,7 +66,7 @@ def personalised(
 
 
 def cramer_rao(patient: je.Patient, test: je.Cohort) -> dict[str, Floats]:
-    """The root of the mean bound at a noise of 1.5, with the start of the beat known and unknown."""
+    """The root of the mean bound at a noise of 1.5, with the beat's start known and unknown."""
     slopes = je.simulate(Partial(_slopes, patient), (test.values, test.heart_rates), chunk=4)
     by_phase = np.fft.irfft(1j * np.arange(101) * np.fft.rfft(test.waves))
     slopes = np.concatenate([slopes * [1, 1, 1, 1, 1e-6], by_phase[..., None]], axis=-1)
@@ -174,7 +174,7 @@ def errors_figure(table: list[Row], errors: dict[str, Floats]) -> Figure:
 
 
 def measured(folder: Path) -> Iterator[Row]:
-    """Transit times in ms of each whole beat of the two-site signals, and the ICU record's verdict."""
+    """Transit times of the whole beats of the two-site signals; and the ICU record's verdict."""
     for path in sorted(folder.glob("gaddum_*.csv")):
         t, *waves = np.loadtxt(path, delimiter=",", skiprows=1).T
         count = round(find_beats(t, np.array(waves)).period / (t[1] - t[0]))
@@ -209,7 +209,10 @@ def main() -> None:
     ensemble = je.train_ensemble(
         patient, cohort, noise=1.5, missing=0, steps=200 if quick else 20_000
     )[0]
-    shipped, emulator = je.pretrained("arteries55"), Emulator.of(patient, cohort)
+    shipped, emulator = (
+        je.pretrained("arteries55"),
+        Emulator.of(patient, cohort, 100 if quick else 60_000),
+    )
     baselines, table = Baselines(patient, emulator), []
     validation = je.Cohort(*(each[-(2 if quick else 25) :] for each in cohort))
     for level in NOISES[-1 if quick else 0 :]:

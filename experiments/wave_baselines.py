@@ -7,20 +7,24 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jax import Array
 from jax.tree_util import Partial
 from numpyro.distributions import Uniform
 
 import jaxeit as je
 from jaxeit.arrays import Floats
+from jaxeit.learn.networks import GatedNetwork, blank, built, weights_of
 from jaxeit.progress import progress
 
+NETWORK = GatedNetwork, 6, 600, 96, 4
+GRAPH = blank(*NETWORK)[0]
 LEAST_NOISE = 0.1  # mmHg and cm/s, which stands for the model's own error
 SETTINGS: dict[str, list[dict[str, Any]]] = {
     "unscented Kalman": [
         {"windows": windows, "passes": passes, "spread": spread, "inflation": inflation}
         for (windows, passes), spread, inflation in product(
-            [(20, 1), (5, 4), (1, 20)], (0.3, 1), (1, 4)
+            [(20, 1), (5, 4), (1, 20)], (0.1, 0.5), (1, 4)
         )
     ],
     "ensemble Kalman": [
@@ -39,27 +43,29 @@ class Solver(eqx.Module):
 
 
 class Emulator(NamedTuple):
-    """The solver's waves at a thousandth of its cost, so that every baseline can be tuned."""
+    """The solver's waves at a small part of its cost, so that every baseline can be tuned."""
 
-    elm: je.ELM
+    weights: Any
     ranges: Floats
+    mean: Floats
     units: Floats
 
     @staticmethod
-    def of(patient: je.Patient, cohort: je.Cohort) -> "Emulator":
-        count, ranges = (
-            len(cohort.values) * 9 // 10,
-            np.log(np.c_[patient.bounds, patient.heart_rate]),
-        )
-        inputs = _scaled(np.c_[cohort.values, cohort.heart_rates], ranges)[:count]
-        targets = (cohort.waves / (100 * patient.units)).reshape(len(cohort.values), -1)[:count]
-        return Emulator(
-            je.ELM.fit(inputs, targets, count // 8, ridge=1e-9), ranges, 100 * patient.units
-        )
+    def of(patient: je.Patient, cohort: je.Cohort, steps: int) -> "Emulator":
+        ranges, count = np.log(np.c_[patient.bounds, patient.heart_rate]), len(cohort.values)
+        mean, units = cohort.waves.mean(axis=0), 100 * patient.units
+        inputs = _scaled(np.c_[cohort.values, cohort.heart_rates], ranges)
+        pairs = [
+            np.float32(x) for x in (inputs, ((cohort.waves - mean) / units).reshape(count, -1))
+        ]
+        parts = zip(*(np.split(each, [count * 9 // 10]) for each in pairs), strict=True)
+        network = je.train(built(*NETWORK), _rms, *parts, steps=steps, steps_per_round=500)[0]
+        return Emulator(weights_of(network), ranges, mean, units)
 
     def __call__(self, heart_rate: Array, values: Array) -> Array:
-        outputs = self.elm(_scaled(jnp.append(values, heart_rate), self.ranges))
-        return outputs.reshape(len(self.units), -1) * self.units
+        inputs = _scaled(jnp.append(values, heart_rate), self.ranges)
+        outputs = nnx.merge(GRAPH, self.weights)(inputs)
+        return self.mean + outputs.reshape(self.mean.shape) * self.units
 
     def error(self, cohort: je.Cohort) -> Floats:
         """(C,) RMS."""
@@ -67,8 +73,12 @@ class Emulator(NamedTuple):
         return np.sqrt(((waves - cohort.waves) ** 2).mean(axis=(0, 2)))
 
 
+def _rms(network: Any, batch: Any, _: Array) -> Array:
+    return jnp.sqrt(((network(batch[0]) - batch[1]) ** 2).mean(axis=1)).mean()
+
+
 def _scaled(points: Any, ranges: Floats) -> Any:
-    return (jnp.log(points) - ranges[0]) / (ranges[1] - ranges[0]) - 0.5
+    return 3 * (jnp.log(points) - ranges.mean(axis=0)) / (ranges[1] - ranges[0])
 
 
 class Baselines:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import jaxeit as je
+from jaxeit.model import ForwardModel
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,7 +20,7 @@ def blocks(page, language):
 def test_python_examples(page):
     names = {}
     exec("\n".join(blocks(page, "python")), names)
-    assert isinstance(names["model"], je.EIT | je.ECT | je.Arteries)
+    assert isinstance(names["model"], ForwardModel)
 
 
 def test_the_example_rig(tmp_path):

@@ -28,7 +28,7 @@ def kalman_filter(
     windows: int = 10,
     passes: int = 1,
     members: int = 32,
-    spread: float = 1.0,
+    spread: float = 0.3,
     seed: int = 0,
 ) -> Posterior:
     """Take in the data window by window. The first arguments are as for `posterior`.
@@ -42,7 +42,7 @@ def kalman_filter(
             `members` draws, against perturbed data.
         windows: equal parts of the last axis of the model's outputs.
         passes: over the data, each of which counts for that share of it. More suit a curved model.
-        spread: scales the prior's deviation at the start.
+        spread: how far out the unscented filter's points lie. Nearer ones suit a curved model.
     """
     problem, random = Problem(forward, prior, data, noise), np.random.default_rng(seed)
     require_counts(windows=windows, passes=passes, members=members)
@@ -56,16 +56,17 @@ def kalman_filter(
         raise ValueError(f"A filter runs 2 to {MOST_MEMBERS:,} points at once, not {count:,}.")
     # Sigma points with a mean of 0 and a unit covariance: the corners of a regular simplex.
     simplex = np.linalg.qr(np.c_[np.ones(count), np.eye(count)])[0][:, 1:] * count**0.5
-    points = spread * (
-        simplex if method == "unscented" else random.normal(size=(count, problem.size))
-    )
+    points = simplex
+    if method == "ensemble":
+        points, spread = random.normal(size=(count, problem.size)), 1
     turns = _windows(problem, windows)
     for turn in progress(range(passes * windows), "Windows"):
-        misfits = np.asarray(_misfits(problem, points))[:, turns == turn % windows] / passes**0.5
+        tried = points + (1 - spread) * (points.mean(axis=0) - points)
+        misfits = np.asarray(_misfits(problem, tried))[:, turns == turn % windows] / passes**0.5
         if not np.isfinite(misfits).all():
             raise ValueError("The model is NaN at one of the filter's points. Narrow the prior.")
         scale = (count - (method == "ensemble")) ** -0.5
-        offsets, changes = (scale * (x - x.mean(axis=0)) for x in (points, misfits))
+        offsets, changes = (scale * (x - x.mean(axis=0)) for x in (points, misfits / spread))
         gain = np.linalg.solve(np.eye(count) + changes @ changes.T, offsets)
         if method == "ensemble":
             normals = random.normal(size=misfits.shape)

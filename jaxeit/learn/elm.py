@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse.linalg import eigsh
 from scipy.special import expit
 
-from jaxeit.arrays import Floats, Numbers, is_traced, require_counts, require_positive
+from jaxeit.arrays import Floats, require_counts, require_positive
 from jaxeit.infer.bregman import Penalties, split_bregman
 
 MOST_VALUES = 400_000_000  # of the hidden layer, over all samples
@@ -16,7 +15,7 @@ ROUNDS, STEPS = 20, 100  # of split Bregman, from the ridge fit
 
 
 class ELM(NamedTuple):
-    """`elm(inputs)` is `sigmoid(inputs @ weights + biases) @ output + offset`, under JAX too.
+    """`elm(inputs)` is `sigmoid(inputs @ weights + biases) @ output + offset`, in float32.
 
     Choose it over a trained network for a fit in seconds, with no schedule to tune.
     """
@@ -26,9 +25,7 @@ class ELM(NamedTuple):
     output: Floats
     offset: Floats
 
-    def __call__(self, inputs: Any) -> Numbers:
-        if is_traced((self, inputs)):
-            return jax.nn.sigmoid(inputs @ self.weights + self.biases) @ self.output + self.offset
+    def __call__(self, inputs: Any) -> Floats:
         return _hidden(inputs, self.weights, self.biases) @ self.output + self.offset
 
     @staticmethod
