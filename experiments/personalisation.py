@@ -83,20 +83,22 @@ def _slopes(patient: je.Patient, person: tuple[Any, Any]) -> Any:
 
 def default_method(patient: je.Patient, test: je.Cohort) -> tuple[Row, Floats]:
     """One beat at a noise of 1.5, which starts anywhere."""
-    shifts, rows, explained = np.random.default_rng(0).integers(200, size=len(test.values)), [], 0
+    shifts, rows, explained = np.random.default_rng(0).integers(200, size=len(test.values)), [], []
     for case in progress(
         list(zip(*noisy(patient, test, 1.5)[:0:-1], shifts, strict=True)), "People"
     ):
         result = personalised(patient, *case)
         summaries = result.posterior.mean, *result.posterior.interval(0.9)
         rows.append([list(each.values()) for each in summaries])
-        explained += result.explained
+        explained.append(result.explained)
     means, lows, highs = np.swapaxes(rows, 0, 1)
     return {
         "rmse": mse(means, test) ** 0.5,
         **{f"cramer_rao_{name}": each for name, each in cramer_rao(patient, test).items()},
-        "coverage_90": ((lows < test.values) & (test.values < highs)).mean(axis=0)[:4],
-        "explained": explained,
+        "coverage_90": ((lows < test.values) & (test.values < highs) & np.c_[explained]).mean(
+            axis=0
+        )[:4],
+        "explained": sum(explained),
     }, means
 
 
@@ -192,7 +194,7 @@ def measured(folder: Path) -> Iterator[Row]:
         with warnings.catch_warnings(action="ignore"):
             yield {
                 "file": path.stem,
-                "problem": je.personalise(*je.read_recording(path)[:2]).problem,
+                "problem": je.personalise(*je.read_waves(path)[:2]).problem,
             }
 
 

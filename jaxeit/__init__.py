@@ -18,6 +18,8 @@ if "JAX_ENABLE_X64" not in os.environ:
 if TYPE_CHECKING:
     from jaxeit import plot as plot
     from jaxeit._api import *  # noqa: F403
+    from jaxeit.apps.lung.analysis import analyse_lungs as analyse_lungs
+    from jaxeit.apps.lung.result import PeepStep as PeepStep
     from jaxeit.apps.personal.ensemble import Ensemble as Ensemble
     from jaxeit.apps.personal.ensemble import train_ensemble as train_ensemble
     from jaxeit.apps.personal.estimate import personalise as personalise
@@ -31,12 +33,14 @@ if TYPE_CHECKING:
     from jaxeit.reconstruct.learned.training import Errors as Errors
     from jaxeit.reconstruct.learned.training import train_imager as train_imager
 else:
-    # These stand apart, so that the rest loads without pydantic, NumPyro and Flax.
+    # These stand apart, so that the rest loads without pydantic, NumPyro, Flax and SciPy's signals.
     _APART = {
         "DREAMZS": "infer.kernel",
         "Ensemble": "apps.personal.ensemble",
         "personalise": "apps.personal.estimate",
         "train_ensemble": "apps.personal.ensemble",
+        "analyse_lungs": "apps.lung.analysis",
+        "PeepStep": "apps.lung.result",
         "Errors": "reconstruct.learned.training",
         "LearnedImager": "reconstruct.learned.imager",
         "pretrained": "apps.pretrained",

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter1d
 
 import jaxeit as je
 from jaxeit.arteries import harmonics
@@ -89,6 +90,23 @@ def test_gaps_a_flush_and_a_missing_channel(beat):
     )
     assert whole.pulse_wave_velocity.mean == pytest.approx(float(speed), rel=0.03)
     assert abs(whole.central["systolic"].mean - true.pressure[2].max()) < 0.5 * je.MMHG
+
+
+def test_an_independent_solver_with_filtered_noise_or_without_the_arm(artery_data):
+    (path,) = (artery_data / "reference").glob("arteries55*.csv")
+    table = np.genfromtxt(path, delimiter=",", names=True)
+    columns = table["a7_P_Pa"], table["a38_P_Pa"], table["a5_Q_m3_per_s"] / table["a5_A_m2"]
+    t = np.arange(2000) / 250
+    clean = np.array([np.interp(t, table["t_s"], each, period=60 / 70) for each in columns])
+    noise = PATIENT.units * np.random.default_rng(0).normal(size=clean.shape)
+    for waves in (
+        clean + 2 * gaussian_filter1d(noise, 1.5),
+        (clean + noise / 2) * [[np.nan], [1], [1]],
+    ):
+        result = personalised(t, waves)
+        assert result.explained
+        for name in "arm", "aortic", "carotid", "resistance":
+            assert abs(result.posterior.mean[name] - 1) < 3.5 * result.posterior.sd[name] < 1
 
 
 def test_a_doppler_envelope(beat):

@@ -20,18 +20,22 @@ class Beats(NamedTuple):
     period: float
     phase: Floats
     number: Indices
+    is_assumed: bool = False  # that all the samples make exactly one beat
 
 
 def find_beats(t: Floats, waves: Floats, heart_rate: float | None = None) -> Beats:
     """In (channels, samples) waves that are NaN where missing, at rising times in seconds.
 
     Where the rate varies, each beat is timed from its own upstroke and cut at the median period.
-    Under one and a half beats must be exactly one, unless the `heart_rate` is given.
+    Under one and a half beats must be exactly one, unless the `heart_rate` is given; with
+    two upstrokes or more, that is only where the search starts.
     """
     even = _evenly(t, waves)
     period = 60 / heart_rate if heart_rate else _period(even)
     if period is None:
         return _single_beat(t, waves)
+    if t[-1] - t[0] < 0.85 * period:
+        raise ValueError(f"{t[-1] - t[0]:.3g} s are less than a beat of {period:.3g} s.")
     starts = t[0] + _starts(even, period)
     if len(starts) > 1:
         gaps = np.diff(starts)
@@ -43,7 +47,7 @@ def find_beats(t: Floats, waves: Floats, heart_rate: float | None = None) -> Bea
             number = (np.searchsorted(starts, t, "right") - 1).clip(0)
             phase = (t - starts[number]) / period
             return Beats(period, np.where((phase >= 0) & (phase < 1), phase, np.nan), number)
-        period = period if heart_rate and len(starts) < 4 else float(slope)
+        period = float(slope)
     number, phase = np.divmod((t - t[0]) / period, 1)
     return Beats(period, phase, number.astype(int))
 
@@ -64,7 +68,9 @@ def _evenly(t: Floats, waves: Floats) -> Floats:
         if len(places) < 2:
             raise ValueError("The samples are far too sparse or too dense. Check the unit of time.")
         after = np.searchsorted(places, steps).clip(1, len(places) - 1)
-        is_known = np.diff(places)[after - 1] <= LONGEST_BRIDGE / STEP
+        is_known = np.diff(places)[after - 1] <= max(
+            LONGEST_BRIDGE / STEP, 1.5 * np.median(np.diff(places))
+        )
         is_known &= (steps >= places[0] - 1) & (steps <= places[-1] + 1)
         row = np.interp(steps, places, values - values.mean()) * is_known
         quick, slow = (
@@ -149,4 +155,4 @@ def _single_beat(t: Floats, waves: Floats) -> Beats:
             "which are not one whole beat either. Check the unit of time; for under two beats, "
             "give the heart rate."
         )
-    return Beats(float(period), (t - t[0]) / period % 1, np.zeros(len(t), int))
+    return Beats(float(period), (t - t[0]) / period % 1, np.zeros(len(t), int), True)

@@ -21,11 +21,11 @@ def personalise(
     """Estimate arterial stiffness and resistance from measured waves. For research only."""
     from jaxeit.apps.personal import estimate, report
     from jaxeit.files import guarding
-    from jaxeit.io.recordings import read_recording
+    from jaxeit.io.waves import read_waves
 
     paths = report.output_paths(out)
     with guarding(*paths):
-        t, measured, notes = read_recording(waves)
+        t, measured, notes = read_waves(waves)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The model cannot explain")  # the report says so
         result = estimate.personalise(

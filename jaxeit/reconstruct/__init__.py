@@ -8,6 +8,7 @@ from jaxeit.reconstruct.flow.prior import FlowPrior, train_flow_prior
 from jaxeit.reconstruct.flow.result import FlowImages
 from jaxeit.reconstruct.gauss_newton import Fit, fit_background
 from jaxeit.reconstruct.imaging import DifferenceImager, absolute, difference
+from jaxeit.reconstruct.lungs import LungImager
 from jaxeit.reconstruct.methods import ART, GREIT, GVSPM, TSVD, BackProjection, Landweber, Tikhonov
 from jaxeit.reconstruct.priors import NOSER, GaussianField, Identity, Laplacian, TotalVariation
 from jaxeit.reconstruct.problem import LinearProblem
@@ -31,6 +32,7 @@ __all__ = [
     "Landweber",
     "Laplacian",
     "LinearProblem",
+    "LungImager",
     "Normalisation",
     "ProtocolMismatch",
     "Reconstruction",

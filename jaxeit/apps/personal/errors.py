@@ -14,7 +14,9 @@ from jaxeit.arteries.harmonics import ORDERS, MeanBeat
 GRID, LEAST = 0.002, 0.001  # of the pulse: the solver's error, in all harmonics alike; and the rest
 SIZES = np.geomspace(LEAST, 1, 46)
 NOISES = np.geomspace(1e-4, 0.5, 25)  # of the pulse, where the samples do not say
-EVIDENCE = 2.0  # in logarithms, before a discrepancy above the least is believed
+COLOURS = np.geomspace(1, 30, 25)  # filtered noise is this much stronger in the wave than beyond it
+DOUBT = 0.01  # the discrepancy that a fit starts with
+EVIDENCE = 2.0  # in logarithms, before either error is believed to exceed its least
 #: The deviation of each coefficient, for a discrepancy whose RMS is 1.
 SPECTRUM = (shape := 1 / np.hypot(1, (ORDERS / 4) ** 1.5)) / np.sqrt(
     shape**2 @ (0.5 + (ORDERS == 0) / 2)
@@ -41,11 +43,10 @@ class Observed(NamedTuple):
     def of(beat: MeanBeat) -> "Observed":
         axes, reach, _ = np.linalg.svd(beat.view * SPECTRUM, full_matrices=False)
         pulse = float(np.ptp(beat.wave))
-        noises = pulse * NOISES if np.isnan(beat.noise) else np.array([beat.noise])
-        noise = float(np.median(noises))
-        return Observed(
-            beat.data @ axes, axes.T @ beat.view, pulse * reach, pulse, noises, noise, 0.01
-        )
+        noises = pulse * NOISES if np.isnan(beat.noise) else beat.noise * COLOURS
+        noise = float(np.median(noises)) if np.isnan(beat.noise) else beat.noise
+        data, view = beat.data @ axes, axes.T @ beat.view
+        return Observed(data, view, pulse * reach, pulse, noises, noise, DOUBT)
 
     @property
     def deviations(self) -> Floats:
@@ -64,5 +65,6 @@ class Observed(NamedTuple):
         variances = self._variances(self.noises[:, None, None], SIZES[:, None])
         costs = (left**2 / variances + (1 - leverages) * np.log(variances)).sum(axis=-1) / 2
         costs[:, 0] -= EVIDENCE
+        costs[0] -= EVIDENCE
         noise, size = np.unravel_index(costs.argmin(), costs.shape)
         return self._replace(noise=float(self.noises[noise]), discrepancy=float(SIZES[size]))

@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 
 from jaxeit.apps.personal.ensemble import Ensemble
 from jaxeit.apps.personal.errors import Observed
-from jaxeit.apps.personal.fit import DRAWS, Fit, Measurement, fit
+from jaxeit.apps.personal.fit import DRAWS, Fit, Measurement, fit, mixed, with_rivals
 from jaxeit.apps.personal.result import ChannelFit, Estimate, Personalisation
 from jaxeit.apps.pretrained import pretrained
 from jaxeit.arrays import Floats, as_numbers
@@ -22,7 +22,7 @@ from jaxeit.infer.inversion import posterior
 from jaxeit.infer.layout import Layout
 from jaxeit.infer.result import Posterior
 
-MOST_DISCREPANCY = 0.04  # of a channel's pulse
+MOST_DISCREPANCY, MOST_IN_ONE_BEAT = 0.04, 0.01  # of a channel's pulse
 FEWEST_DRAWS, FEWEST_SAMPLES, MOST_SECONDS = 200, 16, 7200
 #: The least and greatest median of a wave, in its clinical unit; beyond them the unit is wrong.
 PLAUSIBLE = {"pressure": (20, 300), "velocity": (-2, 300), "flow": (-5, 1000)}
@@ -77,9 +77,12 @@ def personalise(
         given[is_present] = series @ harmonics.basis(np.arange(SAMPLES) / SAMPLES).T
         start = ensemble(given, rate)
     model = Measurement(patient.serving(rate), np.array(rate), gains, view.reshape(len(view), -1))
-    found = fit(model, observed, start)
-    draws = found.draws(seed)
-    problem = _problem(found, names, list(patient.unknowns), len(draws))
+    fits = [fit(model, observed, start)]
+    is_hopeless = max(x.discrepancy for x in fits[0].observed) > 2 * MOST_DISCREPANCY
+    if not (is_present.all() and ensemble.serves(patient)) and not is_hopeless:
+        fits = with_rivals(model, fits[0])
+    found, draws = fits[0], mixed(fits, seed)
+    problem = _problem(found, names, list(patient.unknowns), len(draws), beats.is_assumed)
     layout = Layout.of(dict.fromkeys(patient.unknowns, 0.0))
     if problem:
         warnings.warn(problem, stacklevel=2)
@@ -104,7 +107,9 @@ def personalise(
             names, rows[is_present], means, found.observed, fitted, strict=True
         )
     }
-    used = np.any([mean.is_used for mean in means], axis=0).sum() * np.median(np.diff(t))
+    used = np.any([mean.is_used for mean in means], axis=0) @ np.gradient(t).clip(
+        max=3 * np.median(np.diff(t))
+    )
     derived = {} if problem else _derived(patient, found, result, beats.period)
     return Personalisation(patient, result, problem, rate, used / beats.period, channels, **derived)
 
@@ -162,11 +167,15 @@ def _gains(patient: Patient, heart_rate: float, peak_velocity: bool) -> Floats:
     return gains
 
 
-def _problem(found: Fit, channels: list[str], unknowns: list[str], draws: int) -> str:
+def _problem(
+    found: Fit, channels: list[str], unknowns: list[str], draws: int, is_one_beat: bool
+) -> str:
     sizes = [each.discrepancy for each in found.observed]
     if max(sizes) > MOST_DISCREPANCY:
         name = channels[np.argmax(sizes)]
         cause = f"beyond the noise, it misses the {name} wave by {max(sizes):.0%} of the pulse"
+    elif is_one_beat and max(sizes) > MOST_IN_ONE_BEAT:
+        cause = "they may not be exactly one beat, as they were taken to be, so give the heart rate"
     elif draws < FEWEST_DRAWS:
         outside = np.maximum(found.bounds[0] - found.centre, found.centre - found.bounds[1])
         name = [*unknowns, "timing"][np.argmax(outside / np.sqrt(found.covariance.diagonal()))]

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from scipy.optimize import least_squares
 
-from jaxeit.apps.personal.errors import Observed
+from jaxeit.apps.personal.errors import DOUBT, Observed
 from jaxeit.arrays import Floats, Numbers, namespace
 from jaxeit.arteries import harmonics
 from jaxeit.arteries.patient import Patient
@@ -75,12 +75,42 @@ class Fit(NamedTuple):
     covariance: Floats
     linear: Linear
     observed: list[Observed]
+    log_mass: float  # of the posterior around it, were there no bounds, up to a constant
 
     def draws(self, seed: int) -> Floats:
-        """(up to 4,000, d + 1) from that Gaussian within the bounds; few if it lies outside."""
+        """(k, d + 1): those of `TRIALS` from that Gaussian that lie within the bounds."""
         normals = np.random.default_rng(seed).normal(size=(TRIALS, len(self.point)))
         points = self.centre + normals @ np.linalg.cholesky(self.covariance).T
-        return points[((points > self.bounds[0]) & (points < self.bounds[1])).all(axis=1)][:DRAWS]
+        return points[((points > self.bounds[0]) & (points < self.bounds[1])).all(axis=1)]
+
+
+def with_rivals(model: Measurement, first: Fit) -> list[Fit]:
+    """The distinct fits from other values of the least certain unknown, and the first; best first.
+
+    Few channels can leave several peaks along it.
+    """
+    shares = np.sqrt(first.covariance.diagonal() / np.ptp(first.bounds, axis=0) ** 2)[:-1]
+    which, found = shares.argmax(), [first]
+    for value in np.linspace(*first.bounds[:, which], 11)[1::2]:
+        if all(abs(value - x.point[which]) > 0.1 * np.ptp(first.bounds[:, which]) for x in found):
+            start = np.where(np.arange(len(shares)) == which, value, first.point[:-1])
+            found.append(fit(model, [x._replace(discrepancy=DOUBT) for x in first.observed], start))
+    distinct: list[Fit] = []
+    for each in sorted(found, key=lambda each: -each.log_mass):
+        apart = (abs(each.point - x.point) / np.sqrt(x.covariance.diagonal()) for x in distinct)
+        if all(steps[:-1].max() > 2 for steps in apart):
+            distinct.append(each)
+    return distinct
+
+
+def mixed(fits: list[Fit], seed: int) -> Floats:
+    """(up to 4,000, d + 1) from all of them, by their masses; few if they lie outside the bounds."""
+    shares = np.exp([each.log_mass - fits[0].log_mass for each in fits])
+    parts = [x.draws(seed) for x, share in zip(fits, shares, strict=True) if share > 1e-4]
+    draws = np.concatenate(
+        [x[: round(len(x) * share)] for x, share in zip(parts, shares, strict=False)]
+    )
+    return np.random.default_rng(seed).permutation(draws)[:DRAWS]
 
 
 def fit(model: Measurement, observed: list[Observed], start: Floats) -> Fit:
@@ -144,7 +174,9 @@ def fit(model: Measurement, observed: list[Observed], start: Floats) -> Fit:
         if -gradient @ step < 1 or (is_held.any() and np.allclose(deviations, earlier, 0.2, 0)):
             break
     covariance *= np.outer(widths, widths)
-    return Fit(point, bounds, point + step * widths, covariance, solved(*point[:-1]), observed)
+    cost = (residuals(point) ** 2).sum() / 2 + np.log(deviations).sum()
+    log_mass, linear = np.linalg.slogdet(covariance)[1] / 2 - cost, solved(*point[:-1])
+    return Fit(point, bounds, point + step * widths, covariance, linear, observed, log_mass)
 
 
 @compiled_for_arrays

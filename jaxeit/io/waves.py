@@ -25,7 +25,7 @@ ENDINGS = {
 ALIASES = {"brachial": ("abp", "art")}  # as bedside monitors name the line in an arm
 
 
-class Recording(NamedTuple):
+class MeasuredWaves(NamedTuple):
     """Times (T,) in seconds, and waves (T,) by channel, in SI units and NaN where missing.
 
     Attributes:
@@ -37,7 +37,7 @@ class Recording(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def read_recording(path: PathLike, channels: Mapping[str, Channel] = CHANNELS) -> Recording:
+def read_waves(path: PathLike, channels: Mapping[str, Channel] = CHANNELS) -> MeasuredWaves:
     """A CSV with a time, such as `t_s`, and columns such as `brachial_mmHg` or `femoral (kPa)`."""
     with reading(path, MAX_BYTES) as path:
         records = read_records(path, *TIMES, least=2)
@@ -69,7 +69,7 @@ def read_recording(path: PathLike, channels: Mapping[str, Channel] = CHANNELS) -
                 f"The time on line {rows[is_rising.argmin()][0]} is missing or does not rise."
             )
         waves = {name: found[name][1] * each for name, each in zip(found, columns, strict=True)}
-        return Recording(TIMES[time] * t, waves, tuple(notes))
+        return MeasuredWaves(TIMES[time] * t, waves, tuple(notes))
 
 
 def _column(names: list[str], name: str, channel: Channel) -> tuple[str, float] | None:

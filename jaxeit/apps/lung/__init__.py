@@ -1,0 +1,1 @@
+"""From a recording of a chest to breaths, indices and a report."""

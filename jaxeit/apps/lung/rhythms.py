@@ -1,0 +1,94 @@
+"""Tell breathing from the heartbeat, and find the breaths."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage, signal
+
+from jaxeit.arrays import Floats, Indices
+
+BREATHING, HEART = (0.04, 1.7), (0.7, 4.0)  # hertz
+SHALLOW = 0.25  # of the usual breath, below which a swing is none
+LOUD = 5.0  # times the power around it, for a peak to be the heart's
+
+
+class Breaths(NamedTuple):
+    """(breaths,) the frames at which each inspiration starts and ends."""
+
+    starts: Indices
+    ends: Indices
+
+
+def breathing_rate(curve: Floats, rate: float) -> float:
+    """Hertz: the rhythm with the most power, once slow drift is discounted."""
+    frequencies, powers = _spectrum(curve, rate, 60)
+    is_allowed = (frequencies >= BREATHING[0]) & (frequencies <= BREATHING[1])
+    powers = ndimage.gaussian_filter1d(powers * np.minimum(frequencies, 0.5), 2)
+    peaks = signal.find_peaks(powers)[0]
+    peaks = peaks[is_allowed[peaks]]
+    return float(frequencies[peaks[powers[peaks].argmax()]]) if len(peaks) else BREATHING[0]
+
+
+def heart_rate(coordinates: Floats, rate: float, breathing: float) -> float | None:
+    """Hertz, from (frames, k) whose first columns hold most; None if the heartbeat is not seen.
+
+    The breathing's harmonics have its patterns, and the heartbeat another. So those are taken out.
+    """
+    if rate < 2.5 * HEART[0] or len(coordinates) < 8 * rate:
+        return None
+    part = signal.detrend(coordinates[: round(600 * rate), :16].astype(float), axis=0)
+    slow = filtered(part, rate, None, 1.5 * breathing)
+    patterns = np.linalg.svd(slow - filtered(part, rate, None, breathing / 2), False)[2][:1]
+    frequencies, powers = _spectrum(part - part @ patterns.T @ patterns, rate, 15)
+    powers = powers.sum(axis=1)
+    around = ndimage.median_filter(powers, 2 * round(0.7 / frequencies[1]) + 1, mode="nearest")
+    peaks = signal.find_peaks(powers, LOUD * around)[0]
+    peaks = peaks[
+        (frequencies[peaks] > max(HEART[0], 1.4 * breathing)) & (frequencies[peaks] < HEART[1])
+    ]
+    return float(frequencies[peaks[powers[peaks].argmax()]]) if len(peaks) else None
+
+
+def cutoff(breathing: float, heart: float | None) -> float:
+    """Hertz, between the breathing with its harmonics and the heartbeat."""
+    if heart is None:
+        return max(4 * breathing, HEART[0])
+    return max(0.65 * heart, (breathing * heart) ** 0.5)
+
+
+def filtered(series: Floats, rate: float, low: float | None, high: float) -> Floats:
+    """(frames, ...) within these frequencies, without delay."""
+    if high > 0.45 * rate or len(series) < 4:
+        return series
+    sections = signal.butter(
+        4, [low, high] if low else high, "band" if low else "low", fs=rate, output="sos"
+    )
+    return signal.sosfiltfilt(
+        sections, series, axis=0, padlen=min(len(series) - 1, round(2 * rate / high))
+    )
+
+
+def find_breaths(curve: Floats, rate: float, breathing: float, least: float) -> Breaths:
+    """In a curve without the heartbeat. Each rises by `least` or more."""
+    period = rate / breathing
+    level = curve - ndimage.uniform_filter1d(curve, max(round(2 * period), 3), mode="nearest")
+    peaks, found = signal.find_peaks(level, prominence=least / 2, wlen=max(round(8 * period), 5))
+    sizes = np.sort(found["prominences"])
+    if not len(sizes):
+        return Breaths(peaks, peaks)
+    usual = sizes[np.searchsorted(np.cumsum(sizes), sizes.sum() / 3)]  # many ripples weigh little
+    peaks, reach, breaths = peaks[found["prominences"] > SHALLOW * usual], round(2 * period), []
+    for before, peak, after in zip(
+        np.r_[0, peaks[:-1]], peaks, np.r_[peaks[1:], len(curve)], strict=False
+    ):
+        first = max(before, peak - reach)
+        start = first + int(curve[first:peak].argmin())
+        end = start + int(curve[start : min((peak + after) // 2 + 1, peak + reach)].argmax())
+        if start > 0 and curve[end] - curve[start] >= least:
+            breaths.append((start, end))
+    return Breaths(*np.array(breaths, int).reshape(-1, 2).T)
+
+
+def _spectrum(series: Floats, rate: float, seconds: float) -> tuple[Floats, Floats]:
+    size = min(len(series), max(round(seconds * rate), 4))
+    return signal.welch(series, rate, nperseg=size, nfft=4 * size, detrend="linear", axis=0)

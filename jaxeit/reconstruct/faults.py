@@ -1,0 +1,77 @@
+"""Find the electrodes and channels of a recording that cannot be trusted."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxeit.arrays import Floats
+from jaxeit.reconstruct.noise import error_scales
+from jaxeit.tomography.recording import Recording, electrodes_used, reciprocals
+
+JUDGED, QUANTILE = 4000, 0.97  # frames; and the share of them in which a channel must be sound
+# The most that a channel may have: of its size, as a difference from its reciprocal; times the
+# median channel's noise; and as a factor from the model's voltage.
+RECIPROCITY, NOISE, LEVEL = 0.25, 8.0, 15.0
+LOOSE = 0.4  # the share of an electrode's channels that are faulty, from which on it is to blame
+
+
+class Faults(NamedTuple):
+    """Attributes:
+    kept: (n,) the channels that can be used.
+    electrodes: from 0; all their channels are left out.
+    channels: the reason for each other one that is left out, by its place in a frame.
+    """
+
+    kept: Floats
+    electrodes: list[int]
+    channels: dict[int, str]
+
+
+def find_faults(recording: Recording, expected: Floats) -> Faults:
+    """From reciprocity, noise and level. A fault in under 3% of the frames goes unseen.
+
+    Args:
+        expected: (n,) a model's voltages, in any unit.
+    """
+    voltages, protocol = recording.voltages, recording.protocol
+    rows = np.unique(np.linspace(0, max(len(voltages) - 2, 0), JUDGED).astype(int))
+    frames, nexts = (
+        voltages[at].astype(float) for at in (rows, np.minimum(rows + 1, len(voltages) - 1))
+    )
+    is_lost = ~np.isfinite(frames + nexts) | (frames == 0)
+    usual = np.ma.median(np.ma.masked_where(is_lost, frames), axis=0).filled(0)
+    frames, nexts = (np.where(is_lost, usual, each) for each in (frames, nexts))
+    scales, others = error_scales(usual) + 1e-300, reciprocals(protocol)
+
+    # What all channels share is the breathing; what is left of a step from frame to frame is noise.
+    steps = (nexts - frames) / scales * np.sign(usual)
+    common = np.median(steps, axis=1)
+    noise = np.quantile(
+        abs(steps - np.outer(common, common @ steps / (common @ common + 1e-300))), QUANTILE, axis=0
+    )
+    swing = np.quantile(abs(common), QUANTILE)
+    levels = np.log(scales / error_scales(expected))
+    is_stuck = (np.ptp(frames, axis=0) == 0) & np.ptp(frames, axis=0).any()
+    tests = {
+        "missing or stuck": (is_lost.mean(axis=0) > 1 - QUANTILE) | is_stuck,
+        "noisy": noise > NOISE * max(np.median(noise), swing / 4, 1e-5),
+        "far off in size": abs(levels - np.median(levels)) > np.log(LEVEL),
+    }
+    is_faulty = np.any(list(tests.values()), axis=0)
+    gaps = np.quantile(abs(frames - frames[:, others]), QUANTILE, axis=0)
+    is_unlike = gaps > RECIPROCITY * np.minimum(scales, scales[others])
+    # A channel whose reciprocal has a fault of its own is not to blame for the difference.
+    tests["unlike its reciprocal"] = is_unlike & ~is_faulty[others]
+    is_faulty |= tests["unlike its reciprocal"]
+
+    uses, kept, electrodes = electrodes_used(protocol), np.ones(len(usual), bool), []
+    while (
+        shares := (is_faulty & kept) @ (1.0 * uses) / (kept @ (1.0 * uses)).clip(1)
+    ).max() > LOOSE:
+        electrodes.append(int(shares.argmax()))
+        kept &= ~uses[:, electrodes[-1]]
+    channels = {
+        int(place): next(reason for reason, found in tests.items() if found[place])
+        for place in np.flatnonzero(is_faulty & kept)
+    }
+    return Faults(kept & ~is_faulty, sorted(electrodes), channels)

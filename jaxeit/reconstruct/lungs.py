@@ -1,0 +1,110 @@
+"""Images of a chest, one matrix product a frame."""
+
+from functools import cached_property, lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxeit.arrays import Floats, as_numbers, require_positive
+from jaxeit.mesh.maps import Pixels
+from jaxeit.reconstruct.methods import Tikhonov
+from jaxeit.reconstruct.noise import Nuisance, error_scales
+from jaxeit.reconstruct.priors import GaussianField
+from jaxeit.reconstruct.problem import LinearProblem
+from jaxeit.tomography.chests import Chest
+from jaxeit.tomography.eit import EIT
+
+GRID = 32
+LENGTH, STRENGTH = 0.15, 0.01  # of the prior: in radii of the chest; and as for `Tikhonov`
+MOVEMENT = 0.3  # how much of the signal the electrodes' movement is expected to be
+
+
+class LungImager:
+    """`imager(frame)` gives a (32, 32) image at once, so it serves live use.
+
+    An image is the relative change in **impedance** from the reference, so air is positive. Each
+    voltage is divided by its reference, which cancels gains and much of the error in the shape.
+
+    Args:
+        reference: (n,) in the frames' unit, with NaN for channels to leave out.
+        movement: whether to keep out of the image what moving electrodes could explain.
+        strength: larger is smoother.
+    """
+
+    def __init__(
+        self, chest: Chest, reference: Any, *, movement: bool = False, strength: float = STRENGTH
+    ) -> None:
+        model, self.reference = chest.model, np.asarray(as_numbers(reference, "reference"), float)
+        if self.reference.shape != (len(model.protocol),):
+            raise ValueError(f"The reference must have {len(model.protocol)} values.")
+        require_positive(strength=strength)
+        self.chest, self.pixels = chest, Pixels(model.mesh, GRID)
+        self.kept = np.isfinite(self.reference) & (self.reference != 0)
+        solution = model.solve(chest.conductivity)
+        voltages = np.asarray(solution.voltages)
+        scales = error_scales(voltages)[:, None]
+        self._gains = voltages / scales[:, 0] / np.where(self.kept, self.reference, np.inf)
+        self._jacobian = -np.asarray(solution.jacobian()) * chest.conductivity / scales
+        self._moves = np.zeros((len(voltages), 1))
+        if movement:
+            self._moves = (
+                np.asarray(_by_position(model, chest.conductivity, _shifts(model))).T / scales
+            )
+            self._moves *= (MOVEMENT / strength * len(voltages)) ** 0.5 / np.linalg.norm(
+                self._moves
+            )
+        self._method = Tikhonov(GaussianField(LENGTH * model.mesh.radius), strength)
+        self._matrices = lru_cache(maxsize=8)(self._matrix)
+
+    def __call__(self, frames: Any) -> Floats:
+        """(32, 32) for a frame (n,), or a stack for (frames, n); NaN outside the chest."""
+        frames = np.asarray(as_numbers(frames, "frames"))
+        if frames.ndim not in (1, 2) or frames.shape[-1] != len(self.reference):
+            raise ValueError(f"A frame must have {len(self.reference)} values, not {frames.shape}.")
+        changes = np.atleast_2d(frames - self.reference)
+        is_known = np.isfinite(changes) & self.kept
+        values = (changes := np.where(is_known, changes, 0)) @ self.matrix
+        for row in np.flatnonzero((is_known != self.kept).any(axis=1)):
+            values[row] = changes[row] @ self._matrices(is_known[row].tobytes())
+        return self.pixels.filled(values if frames.ndim == 2 else values[0])
+
+    @cached_property
+    def matrix(self) -> Floats:
+        """(n, pixels inside) from changes in voltage to the image."""
+        return self._matrix(self.kept.tobytes())
+
+    def _matrix(self, mask: bytes) -> Floats:
+        kept = np.frombuffer(mask, bool)
+        if kept.sum() < len(kept) / 4:
+            raise ValueError(
+                f"Only {kept.sum()} of {len(kept)} channels are sound: too few to image."
+            )
+        nuisance, mesh = Nuisance(self._moves[kept]), self.chest.model.mesh
+        inverse = self._method(LinearProblem(nuisance.whiten(self._jacobian[kept]), mesh))
+        areas = self._shares * mesh.volumes[:, None]
+        matrix = np.zeros((len(kept), areas.shape[1]))
+        matrix[kept] = (
+            inverse(nuisance.whiten(np.diag(self._gains[kept])).T) @ areas / areas.sum(axis=0)
+        )
+        return matrix
+
+    @cached_property
+    def _shares(self) -> Any:
+        return self.pixels.shares()
+
+
+def _shifts(model: EIT) -> Floats:
+    """(2 L, N, 2): for each electrode and axis, a move of the nodes that fades towards the next."""
+    centres, nodes = model.body.electrode_centres, np.asarray(model.mesh.nodes)
+    reach = np.linalg.norm(centres - np.roll(centres, 1, axis=0), axis=1).mean() / 1.5
+    bumps = np.exp(-((np.linalg.norm(nodes - centres[:, None], axis=2) / reach) ** 4))
+    return (bumps[:, None, :, None] * np.eye(2)[:, None]).reshape(-1, *nodes.shape)
+
+
+@jax.jit
+def _by_position(model: EIT, conductivity: Array, shifts: Array) -> Array:
+    """(moves, n) the voltages' derivatives."""
+    push = jax.linearize(lambda x: model.replace(nodes=x)(conductivity), model.mesh.nodes)[1]
+    return jax.vmap(push)(shifts)
