@@ -24,11 +24,15 @@ class Breather(NamedTuple):
     pulse: Floats
 
     @staticmethod
-    def of(left: float = 1, right: float = 1, backward: float = 0, other_outline: bool = False) -> "Breather":
+    def of(
+        left: float = 1, right: float = 1, backward: float = 0, other_outline: bool = False
+    ) -> "Breather":
         """Each lung's ventilation, and its slope from front to back, from -1 to 1."""
         body = je.chest_model(size=0.006).model.body
         if other_outline:
-            body = je.chest(16, (0.33, 0.235), squareness=2.4, spine_dip=0.04, width=0.02, size=0.006)
+            body = je.chest(
+                16, (0.33, 0.235), squareness=2.4, spine_dip=0.04, width=0.02, size=0.006
+            )
         x, y = (body.mesh.centres / body.mesh.bounds[1]).T
         is_heart = np.hypot((x - 0.12) / 0.27, (y - 0.35) / 0.4) < 1
         is_lung = (np.hypot((abs(x) - 0.45) / 0.31, (y + 0.03) / 0.7) < 1) & ~is_heart

@@ -74,7 +74,7 @@ def linear(model: je.EIT, voltages: Floats, reference: Floats) -> Floats:
 
 def main() -> None:
     parser = common.parser(__doc__, quick=True)
-    parser.add_argument("--minutes", type=float, default=15, help="for each published network")
+    parser.add_argument("--minutes", type=float, default=12, help="for each published network")
     parser.add_argument(
         "--paper", action="store_true", help="222 epochs, in batches of 128, at 1e-4"
     )

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from jaxeit import plot as plot
     from jaxeit._api import *  # noqa: F403
     from jaxeit.apps.lung.analysis import analyse_lungs as analyse_lungs
+    from jaxeit.apps.lung.report import write_lung_report as write_lung_report
     from jaxeit.apps.lung.result import PeepStep as PeepStep
     from jaxeit.apps.personal.ensemble import Ensemble as Ensemble
     from jaxeit.apps.personal.ensemble import train_ensemble as train_ensemble
@@ -40,6 +41,7 @@ else:
         "personalise": "apps.personal.estimate",
         "train_ensemble": "apps.personal.ensemble",
         "analyse_lungs": "apps.lung.analysis",
+        "write_lung_report": "apps.lung.report",
         "PeepStep": "apps.lung.result",
         "Errors": "reconstruct.learned.training",
         "LearnedImager": "reconstruct.learned.imager",

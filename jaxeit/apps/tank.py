@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxeit.apps.devices import load_recordings
 from jaxeit.arrays import Floats
 from jaxeit.files import PathLike, writing
+from jaxeit.io.devices import is_recording
 from jaxeit.io.frames import read_frames, split_variable
 from jaxeit.io.meshes import write_vtk
 from jaxeit.io.tanks import is_tank, read_tank
@@ -17,16 +19,22 @@ from jaxeit.tomography.eit import EIT
 
 FORMAT_VERSION = 1
 LISTED_FRAMES = 30
+RECORDING_STRENGTH = 0.05
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """A model, its `frames` (frames, n) and `reference` in volts, and a name for each frame."""
+    """A model, its `frames` (frames, n) and `reference` in volts, and a name for each frame.
+
+    A recording is a series in time, so it has one `strength` for all its frames.
+    """
 
     model: EIT
     frames: Floats
     names: list[str]
     reference: Floats | None
+    notes: Sequence[str] = ()
+    strength: float | None = None
 
 
 def load_imager(source: PathLike) -> Any:
@@ -43,21 +51,37 @@ def load(
     reference: PathLike | None = None,
     rig: PathLike | None = None,
     imager: Any = None,
+    absolute: bool = False,
 ) -> Measurements:
-    """Read KIT4 or KTC2023 files; or, with a rig or an `imager`, CSV, NPY or MAT frames."""
-    sources = [*data, *([] if reference is None else [reference])]
-    if rig is None and imager is not None and not (_may_be_tank(data[0]) and is_tank(data[0])):
-        model = imager.model
-        stacks = [imager.volts_per_unit * read_frames(each, model.protocol) for each in sources]
-    elif rig is None:
-        model, stacks = _load_tank(sources)
-    else:
+    """Read KIT4, KTC2023 or a device's files; or, with a rig or an `imager`, any frames."""
+    sources, described = [*data, *([] if reference is None else [reference])], None
+    if rig is not None:
         from jaxeit.io.rigs import read_rig
 
-        described = read_rig(rig)
-        if not isinstance(described.model, EIT):
+        if not isinstance((described := read_rig(rig)).model, EIT):
             raise ValueError(f"{rig} is a capacitance sensor, which needs --empty and --full.")
+    is_mat = split_variable(data[0])[0].suffix.lower() == ".mat"
+    is_from_tank = rig is None and is_mat and is_tank(split_variable(data[0])[0])
+    if is_recording(data[0]) or (is_mat and not (is_from_tank or rig or imager)):
+        model, stacks, frames, notes = load_recordings(
+            data, reference, described and described.model, absolute
+        )
+        baseline = None if absolute and reference is None else frames
+        return Measurements(
+            model,
+            np.concatenate(stacks),
+            frame_names(data, stacks),
+            baseline,
+            notes,
+            RECORDING_STRENGTH,
+        )
+    if described is not None:
         model, stacks = described.model, [described.read(source) for source in sources]
+    elif imager is not None and not is_from_tank:
+        model = imager.model
+        stacks = [imager.volts_per_unit * read_frames(each, model.protocol) for each in sources]
+    else:
+        model, stacks = _load_tank(sources)
     baseline = None if reference is None else stacks.pop()
     return Measurements(model, np.concatenate(stacks), frame_names(data, stacks), baseline)
 
@@ -79,8 +103,8 @@ def _load_tank(sources: Sequence[PathLike]) -> tuple[EIT, list[Floats]]:
     for source in sources:
         if not _may_be_tank(source):
             raise ValueError(
-                f"{source}: Only KIT4 and KTC2023 MAT files describe their own rig. For other "
-                "data, pass a rig file with --rig."
+                f"{source}: Only KIT4, KTC2023 and the known devices' files say how they were "
+                "measured. For other data, pass a rig file with --rig."
             )
     first, *_ = frames = [read_tank(source) for source in sources]
     for source, frame in zip(sources, frames, strict=True):
@@ -147,8 +171,9 @@ def report(result: Reconstruction, measured: Measurements) -> str:
     """The background, and a line for each of the first frames."""
     unit, names = result.unit, measured.names
     lines = [
+        *measured.notes,
         f"Background {np.median(result.background):.4g} {unit}; "
-        f"{len(result.body.electrodes)} electrodes; {len(result.body.mesh.cells):,} cells."
+        f"{len(result.body.electrodes)} electrodes; {len(result.body.mesh.cells):,} cells.",
     ]
     for i, name in enumerate(names[:LISTED_FRAMES]):
         missing, values = np.isnan(measured.frames[i]).sum(), result.values[i]

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from jaxeit.cli.lung import lung
 from jaxeit.cli.personalise import personalise
 from jaxeit.cli.pulse import pulse
 from jaxeit.cli.reconstruct import reconstruct
@@ -17,6 +18,7 @@ from jaxeit.cli.train import train
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(reconstruct)
 app.command()(train)
+app.command()(lung)
 app.command()(pulse)
 app.command()(personalise)
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from jaxeit.cli.options import EMPTY, FULL, refuse
 
-DATA = "KIT4 or KTC2023 files; or, with --rig, frames as CSV, NPY, MAT or FILE.mat:VARIABLE."
+DATA = "KIT4, KTC2023 or a device's files; or, with --rig, CSV, NPY, MAT or FILE.mat:VARIABLE."
 OUT = "The .npz file to write. A PNG is written beside it."
 REFERENCE = "The frame to image changes from. With --absolute, a uniform body to calibrate on."
 METHOD = (
@@ -74,7 +74,7 @@ def reconstruct(
 
     with guarding(*tank.output_paths(out, vtk, uncertainty)):
         imager = None if network is None else tank.load_imager(network)
-        measured = tank.load(data, reference, rig, imager)
+        measured = tank.load(data, reference, rig, imager, absolute)
     refuse("voltages", temporal=temporal, despike=despike)
     if network is not None and (method or uncertainty or strength is not None or not reference):
         raise ValueError(
@@ -86,7 +86,7 @@ def reconstruct(
     if method not in PRIORS and (absolute or uncertainty or strength is not None):
         option = "--absolute" if absolute else "--uncertainty" if uncertainty else "--strength"
         raise ValueError(f"{option} needs one of the methods {', '.join(PRIORS)}, not {method}.")
-    if reference is None and not absolute:
+    if measured.reference is None and not absolute:
         raise ValueError("Give a --reference frame to image changes from, or use --absolute.")
 
     model, frames, baseline = measured.model, measured.frames, measured.reference
@@ -109,6 +109,7 @@ def reconstruct(
                 uncertainty=uncertainty,
             )
         else:
+            strength = measured.strength if strength is None and method in PRIORS else strength
             chosen = METHODS[method] if strength is None else Tikhonov(PRIORS[method], strength)
             result = imaging.difference(
                 model, frames, baseline, chosen, check=check, uncertainty=uncertainty

@@ -99,33 +99,40 @@ def train(
         merged = nnx.merge(graphs[mode], weights, restore_keys(others), copy=True)
         return loss(merged, part, key), _with_plain_keys(_split(merged)[2])[0]
 
-    @partial(jax.jit, compiler_options=WIDE_VECTORS)
-    def one_round(run: _Run, samples: Any, first: int, last: int, total: int) -> tuple[_Run, Array]:
-        def step(count: Array, carry: tuple[_Run, Array]) -> tuple[_Run, Array]:
-            (weights, others, state), summed = carry
-            choice, noise = jax.random.split(jax.random.fold_in(key, count))
-            rows = jax.random.randint(choice, (batch,), 0, _count(samples))
-            part = samples if batch >= _count(samples) else jax.tree.map(lambda x: x[rows], samples)
-            (value, others), slopes = jax.value_and_grad(batch_loss, has_aux=True)(
-                weights, others, "train", part, noise
-            )
-            updates, state = optimiser.update(slopes, state, weights)
-            rate = learning_rate * _schedule((count + 0.5) / total)
-            weights = jax.tree.map(lambda x, dx: x + rate.astype(x.dtype) * dx, weights, updates)
-            return _Run(weights, others, state), summed + value
+    def step(samples: Any, total: int, count: Any, carry: tuple[_Run, Any]) -> tuple[_Run, Array]:
+        (weights, others, state), summed = carry
+        choice, noise = jax.random.split(jax.random.fold_in(key, count))
+        rows = jax.random.randint(choice, (batch,), 0, _count(samples))
+        part = samples if batch >= _count(samples) else jax.tree.map(lambda x: x[rows], samples)
+        (value, others), slopes = jax.value_and_grad(batch_loss, has_aux=True)(
+            weights, others, "train", part, noise
+        )
+        updates, state = optimiser.update(slopes, state, weights)
+        rate = learning_rate * _schedule((count + 0.5) / total)
+        weights = jax.tree.map(lambda x, dx: x + rate.astype(x.dtype) * dx, weights, updates)
+        return _Run(weights, others, state), summed + value
 
-        run, summed = lax.fori_loop(first, last, step, (run, jnp.zeros(())))
-        return run, summed / (last - first)
+    def looped(samples: Any, total: int, first: int, last: int, carry: Any) -> Any:
+        return lax.fori_loop(first, last, partial(step, samples, total), carry)
+
+    one_step, many_steps = (jax.jit(each, compiler_options=WIDE_VECTORS) for each in (step, looped))
+
+    def one_round(run: _Run, samples: Any, first: int, last: int, total: int) -> tuple[_Run, Array]:
+        carry, samples = (run, np.zeros(())), jax.device_put(samples)
+        if has_convolutions:
+            for count in range(first, last):
+                carry = jax.block_until_ready(one_step(samples, total, count, carry))
+        else:
+            carry = many_steps(samples, total, first, last, carry)
+        return carry[0], carry[1] / (last - first)
 
     judge = jax.jit(lambda run, part: batch_loss(run.weights, run.others, "eval", part, key)[0])
+    # Within a compiled loop, XLA trains a convolution forty times more slowly on a CPU.
+    has_convolutions = "conv_general" in str(judge.trace(run, _parts(validation, batch)[0]).jaxpr)
 
     def judged(run: _Run, samples: Any) -> float:
-        count, size = _count(samples), batch * -(-256 // batch)
-        parts = [
-            jax.tree.map(lambda x, at=at: x[at : at + size], samples)
-            for at in range(0, count, size)
-        ]
-        return sum(float(judge(run, part)) * _count(part) for part in parts) / count
+        losses = (float(judge(run, part)) * _count(part) for part in _parts(samples, batch))
+        return sum(losses) / _count(samples)
 
     # Until the pace is known, a run that has only a time takes the schedule of a long one.
     details: dict[str, Any] = {"settings": settings, "total": steps or 100 * steps_per_round}
@@ -196,6 +203,12 @@ def _split(network: nnx.Module) -> Any:
 
 def _schedule(share: Array) -> Array:
     return jnp.minimum(share / RISING, 1) * (1 + jnp.cos(np.pi * share)) / 2
+
+
+def _parts(samples: Any, batch: int) -> list[Any]:
+    size = batch * -(-256 // batch)
+    starts = range(0, _count(samples), size)
+    return [jax.tree.map(lambda x, at=at: x[at : at + size], samples) for at in starts]
 
 
 def _count(samples: Any) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxeit.arrays import Floats
 from jaxeit.reconstruct.noise import error_scales
+from jaxeit.tomography.protocol import Protocol
 from jaxeit.tomography.recording import Recording, electrodes_used, reciprocals
 
 JUDGED, QUANTILE = 4000, 0.97  # frames; and the share of them in which a channel must be sound
@@ -25,6 +26,20 @@ class Faults(NamedTuple):
     kept: Floats
     electrodes: list[int]
     channels: dict[int, str]
+
+    def described(self, protocol: Protocol) -> list[str]:
+        """Sentences, in which electrodes count from 1."""
+        notes = [f"Electrode {number + 1} is faulty, and left out." for number in self.electrodes]
+        by_reason = dict[str, list[str]]()
+        for place, reason in self.channels.items():
+            drive, probe = protocol.pairs[place]
+            both = protocol.currents[:, drive], protocol.probes[:, probe]
+            ends = (end + 1 for each in both for end in (each.argmax(), each.argmin()))
+            by_reason.setdefault(reason, []).append("{}-{}/{}-{}".format(*ends))
+        listed = (
+            f"Left out as {why} (drive/probe): {', '.join(x)}." for why, x in by_reason.items()
+        )
+        return [*notes, *listed]
 
 
 def find_faults(recording: Recording, expected: Floats) -> Faults:

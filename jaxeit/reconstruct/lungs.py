@@ -10,15 +10,18 @@ from jax import Array
 from jaxeit.arrays import Floats, as_numbers, require_positive
 from jaxeit.mesh.maps import Pixels
 from jaxeit.reconstruct.methods import Tikhonov
-from jaxeit.reconstruct.noise import Nuisance, error_scales
+from jaxeit.reconstruct.noise import Nuisance
 from jaxeit.reconstruct.priors import GaussianField
 from jaxeit.reconstruct.problem import LinearProblem
+from jaxeit.reconstruct.smoothing import GaussianKernel
 from jaxeit.tomography.chests import Chest
 from jaxeit.tomography.eit import EIT
 
 GRID = 32
-LENGTH, STRENGTH = 0.15, 0.01  # of the prior: in radii of the chest; and as for `Tikhonov`
-MOVEMENT = 0.3  # how much of the signal the electrodes' movement is expected to be
+# In radii of the chest: the prior's length, and the blur of the lungs' edge in it.
+LENGTH, EDGE = 0.22, 0.08
+STRENGTH, OUTSIDE = 0.22, 0.17
+MOVEMENT = 1.0  # how much of the signal the electrodes' movement is expected to be
 
 
 class LungImager:
@@ -30,23 +33,44 @@ class LungImager:
     Args:
         reference: (n,) in the frames' unit, with NaN for channels to leave out.
         movement: whether to keep out of the image what moving electrodes could explain.
-        strength: larger is smoother.
+        strength: as for `Tikhonov`; larger is smoother.
+        outside: how large a change is expected outside the model's lungs, over one inside. With 1
+            the image owes nothing to their shape, and is rougher.
     """
 
     def __init__(
-        self, chest: Chest, reference: Any, *, movement: bool = False, strength: float = STRENGTH
+        self,
+        chest: Chest,
+        reference: Any,
+        *,
+        movement: bool = False,
+        strength: float = STRENGTH,
+        outside: float = OUTSIDE,
     ) -> None:
         model, self.reference = chest.model, np.asarray(as_numbers(reference, "reference"), float)
         if self.reference.shape != (len(model.protocol),):
             raise ValueError(f"The reference must have {len(model.protocol)} values.")
-        require_positive(strength=strength)
+        require_positive(strength=strength, outside=outside)
         self.chest, self.pixels = chest, Pixels(model.mesh, GRID)
         self.kept = np.isfinite(self.reference) & (self.reference != 0)
         solution = model.solve(chest.conductivity)
         voltages = np.asarray(solution.voltages)
-        scales = error_scales(voltages)[:, None]
+        scales = np.hypot(voltages, 0.2 * np.median(abs(voltages)))[:, None]
         self._gains = voltages / scales[:, 0] / np.where(self.kept, self.reference, np.inf)
-        self._jacobian = -np.asarray(solution.jacobian()) * chest.conductivity / scales
+        mesh, is_lung = model.mesh, chest.conductivity < 1
+        lung, whole = GaussianKernel(mesh, EDGE * mesh.radius)(
+            mesh.volumes * [is_lung, is_lung | True]
+        )
+        # The unknown is the change over its expected size.
+        self._sizes = outside + (1 - outside) * lung / whole
+        self._jacobian = (
+            -np.asarray(solution.jacobian()) * chest.conductivity * self._sizes / scales
+        )
+        x, y = (mesh.centres - mesh.bounds.mean(axis=0)).T
+        shapes = [
+            is_lung * side * slope for side in (x > 0, x < 0) for slope in (1, y / mesh.radius)
+        ]
+        self._breaths = np.array(shapes) / self._sizes @ self._jacobian.T
         self._moves = np.zeros((len(voltages), 1))
         if movement:
             self._moves = (
@@ -78,17 +102,22 @@ class LungImager:
     def _matrix(self, mask: bytes) -> Floats:
         kept = np.frombuffer(mask, bool)
         if kept.sum() < len(kept) / 4:
-            raise ValueError(
-                f"Only {kept.sum()} of {len(kept)} channels are sound: too few to image."
-            )
+            raise ValueError(f"Only {kept.sum()} of {len(kept)} channels are sound: too few.")
+        inverse = self._inverse(kept)
+        if not kept.all():
+            # Near a lost electrode the image would fade. So what it shows of either lung filling,
+            # evenly or more at one end, is made up to what all channels would show of that.
+            seen, whole = self._breaths @ inverse, self._breaths @ self._inverse(kept | True)
+            inverse += inverse @ np.linalg.pinv(seen, 1e-6) @ (whole - seen)
+        return self._gains[:, None] * inverse
+
+    def _inverse(self, kept: Floats) -> Floats:
+        """(n, pixels inside) for weighted, relative changes."""
         nuisance, mesh = Nuisance(self._moves[kept]), self.chest.model.mesh
-        inverse = self._method(LinearProblem(nuisance.whiten(self._jacobian[kept]), mesh))
+        solve = self._method(LinearProblem(nuisance.whiten(self._jacobian[kept]), mesh))
         areas = self._shares * mesh.volumes[:, None]
-        matrix = np.zeros((len(kept), areas.shape[1]))
-        matrix[kept] = (
-            inverse(nuisance.whiten(np.diag(self._gains[kept])).T) @ areas / areas.sum(axis=0)
-        )
-        return matrix
+        cells = solve(nuisance.whiten(np.eye(len(kept))[kept]).T) * self._sizes
+        return cells @ areas / areas.sum(axis=0)
 
     @cached_property
     def _shares(self) -> Any:

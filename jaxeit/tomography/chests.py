@@ -32,7 +32,9 @@ class _Anatomy(NamedTuple):
 # The proportions follow the scans in EIDORS's shape library (Grychtol et al.).
 ANATOMIES = {
     "adult": _Anatomy((0.34, 0.232), 2.5, 0.04, (0.43, 0, 0.35, 0.75), (0.1, 0.42, 0.32, 0.45)),
-    "neonate": _Anatomy((0.11, 0.097), 2.15, 0.0, (0.47, 0.03, 0.4, 0.72), (0.03, 0.4, 0.38, 0.42), 0.6),
+    "neonate": _Anatomy(
+        (0.11, 0.097), 2.15, 0.0, (0.47, 0.03, 0.4, 0.72), (0.03, 0.4, 0.38, 0.42), 0.6
+    ),
     "pig": _Anatomy((0.2, 0.2), 2.3, 0.22, (0.3, 0.16, 0.33, 0.56), (0.04, 0.46, 0.37, 0.34)),
 }
 

@@ -10,15 +10,15 @@ from jaxeit.apps.lung.indices import Layout
 from jaxeit.apps.lung.result import LungAnalysis, PeepStep
 from jaxeit.apps.lung.rhythms import Breaths
 from jaxeit.arrays import Floats, require_positive
-from jaxeit.reconstruct.faults import Faults, find_faults
-from jaxeit.reconstruct.lungs import STRENGTH, LungImager
+from jaxeit.reconstruct.faults import find_faults
+from jaxeit.reconstruct.lungs import LungImager
 from jaxeit.tomography.chests import Chest, chest_model
 from jaxeit.tomography.recording import Recording
 
 MODES, BLOCK, SAMPLED = 48, 8192, 4000  # patterns that are kept; frames at once; frames that choose
 # The least rise in the mean image for a breath; and for one so quick that it could be a heartbeat.
 LEAST_RISE, LEAST_QUICK_RISE, QUICK = 0.002, 0.008, 40 / 60
-ONE_SIGN = 0.1  # the least sum of a tidal image, over that of its magnitudes
+ONE_SIGN = 0.4  # the least sum of a tidal image, over that of its magnitudes
 FEWEST_FRAMES, INSPIRATION = 8, 21  # of a recording; and samples of the mean inspiration
 
 
@@ -27,26 +27,24 @@ def analyse_lungs(
     chest: Chest | None = None,
     *,
     steps: Sequence[PeepStep] = (),
-    movement: bool = False,
-    strength: float = STRENGTH,
+    **imaging: Any,
 ) -> LungAnalysis:
     """Leave out faulty channels, image the rest, take out the heartbeat, and measure each breath.
 
     Args:
         chest: by default an adult's, with a belt from the sternum to the left.
         steps: of a PEEP trial, for collapse and overdistension.
-        movement, strength: as for `LungImager`.
+        imaging: `movement`, `strength` and `outside`, as for `LungImager`.
     """
     voltages, rate = recording.voltages, recording.frame_rate
     if rate is None:
-        raise ValueError(
-            " ".join([*recording.notes, "The frame rate is not known: give it, as --frame-rate."])
-        )
+        advice = "The frame rate is not known: give it, as --frame-rate or `frame_rate`."
+        raise ValueError(" ".join([*recording.notes, advice]))
     require_positive(frame_rate=rate)
     chest = chest or chest_model("adult", recording.protocol)
     if np.shape(voltages)[1:] != (len(recording.protocol),) or len(voltages) < FEWEST_FRAMES:
         raise ValueError(
-            f"A recording needs {FEWEST_FRAMES} frames or more, of {len(recording.protocol)} values."
+            f"At least {FEWEST_FRAMES} frames of {len(recording.protocol)} values are needed."
         )
     if not np.array_equal(chest.model.protocol.pairs, recording.protocol.pairs):
         raise ValueError("The chest has another protocol. Give the recording's to `chest_model`.")
@@ -55,9 +53,9 @@ def analyse_lungs(
     reference = np.where(
         faults.kept, np.ma.masked_invalid(sampled).mean(axis=0).filled(np.nan), np.nan
     )
-    imager = LungImager(chest, reference, movement=movement, strength=strength)
+    imager = LungImager(chest, reference, **imaging)
     coordinates, modes, bridged = _reduced(voltages, sampled, imager)
-    notes = [*recording.notes, *_described(faults, recording)]
+    notes = [*recording.notes, *faults.described(recording.protocol)]
     notes += [f"{bridged:,} frames lack values, and are interpolated."] * bool(bridged)
 
     to_curve, maps = modes.mean(axis=1), dict[str, Floats]()
@@ -136,21 +134,6 @@ def _reduced(voltages: Floats, sampled: Floats, imager: LungImager) -> tuple[Flo
     for column in coordinates.T if is_lost.any() else ():
         column[is_lost] = np.interp(frames[is_lost], frames[~is_lost], column[~is_lost])
     return coordinates, turn.T @ patterns, int(is_lost.sum())
-
-
-def _described(faults: Faults, recording: Recording) -> list[str]:
-    notes = [f"Electrode {number + 1} is faulty, and left out." for number in faults.electrodes]
-    protocol, by_reason = recording.protocol, dict[str, list[str]]()
-    for place, reason in faults.channels.items():
-        drive, probe = (
-            protocol.currents[:, protocol.pairs[place, 0]],
-            protocol.probes[:, protocol.pairs[place, 1]],
-        )
-        ends = (each + 1 for x in (drive, probe) for each in (x.argmax(), x.argmin()))
-        by_reason.setdefault(reason, []).append("{}-{}/{}-{}".format(*ends))
-    return notes + [
-        f"Left out as {reason} (drive/probe): {', '.join(x)}." for reason, x in by_reason.items()
-    ]
 
 
 def _problem(tidal: Floats, breathing: float) -> str:

@@ -8,7 +8,7 @@ from jaxeit.arrays import Floats
 from jaxeit.mesh.core import Mesh
 from jaxeit.mesh.maps import Pixels
 
-VENTILATED, LUNG = 0.1, 0.2  # of an image's peak: from where a pixel counts in shares; and as lung
+LUNG = 0.2  # of an image's peak, from where a pixel counts as lung
 DELAY_LEVEL = 0.4
 
 
@@ -44,7 +44,7 @@ class Layout(NamedTuple):
 
 def distribution(tidal: Floats, layout: Layout) -> dict[str, Floats]:
     """Shares, the centre of ventilation, and the global inhomogeneity (Zhao et al. 2009)."""
-    air = tidal * (tidal > VENTILATED * tidal.max(axis=-1, keepdims=True))
+    air = tidal.clip(0)
     air /= air.sum(axis=-1, keepdims=True)
     lungs = np.ma.masked_where(~layout.lungs(tidal), tidal)
     spread = abs(lungs - np.ma.median(lungs, axis=-1, keepdims=True)).sum(axis=-1)

@@ -32,7 +32,7 @@ class LungAnalysis:
         by_breath: (breaths,) columns by name.
         maps: those of `tidal`, `delay` and `heartbeat` that could be made.
         curve: (frames,) the mean over the image, without the heartbeat.
-        coordinates, modes: (frames, k) and (k, pixels inside), whose product is the images without it.
+        coordinates, modes: (frames, k) and (k, pixels inside), whose product is those images.
     """
 
     recording: Recording

@@ -8,8 +8,10 @@ from scipy import ndimage, signal
 from jaxeit.arrays import Floats, Indices
 
 BREATHING, HEART = (0.04, 1.7), (0.7, 4.0)  # hertz
+PAUSE = 0.02  # of the rise, within which an inspiration has not begun
 SHALLOW = 0.25  # of the usual breath, below which a swing is none
-LOUD = 5.0  # times the power around it, for a peak to be the heart's
+# For a peak to be the heart's: times the power around it; and its share outside those patterns.
+LOUD, OWN = 4.0, 0.15
 
 
 class Breaths(NamedTuple):
@@ -37,15 +39,18 @@ def heart_rate(coordinates: Floats, rate: float, breathing: float) -> float | No
     if rate < 2.5 * HEART[0] or len(coordinates) < 8 * rate:
         return None
     part = signal.detrend(coordinates[: round(600 * rate), :16].astype(float), axis=0)
-    slow = filtered(part, rate, None, 1.5 * breathing)
-    patterns = np.linalg.svd(slow - filtered(part, rate, None, breathing / 2), False)[2][:1]
-    frequencies, powers = _spectrum(part - part @ patterns.T @ patterns, rate, 15)
-    powers = powers.sum(axis=1)
+    band = filtered(part, rate, 0.7 * breathing, min(1.3 * breathing, 0.44 * rate))
+    patterns = np.linalg.svd(band, full_matrices=False)[2][:2]
+    frequencies, powers = _spectrum(
+        np.stack([part, part - part @ patterns.T @ patterns], 1), rate, 15
+    )
+    whole, powers = powers.sum(axis=2).T
     around = ndimage.median_filter(powers, 2 * round(0.7 / frequencies[1]) + 1, mode="nearest")
     peaks = signal.find_peaks(powers, LOUD * around)[0]
     peaks = peaks[
         (frequencies[peaks] > max(HEART[0], 1.4 * breathing)) & (frequencies[peaks] < HEART[1])
     ]
+    peaks = peaks[powers[peaks] > OWN * whole[peaks]]
     return float(frequencies[peaks[powers[peaks].argmax()]]) if len(peaks) else None
 
 
@@ -84,7 +89,9 @@ def find_breaths(curve: Floats, rate: float, breathing: float, least: float) -> 
         first = max(before, peak - reach)
         start = first + int(curve[first:peak].argmin())
         end = start + int(curve[start : min((peak + after) // 2 + 1, peak + reach)].argmax())
-        if start > 0 and curve[end] - curve[start] >= least:
+        if start > 0 and (rise := curve[end] - curve[start]) >= least:
+            # A pause belongs to the expiration.
+            start += int(np.flatnonzero(curve[start:end] <= curve[start] + PAUSE * rise)[-1])
             breaths.append((start, end))
     return Breaths(*np.array(breaths, int).reshape(-1, 2).T)
 

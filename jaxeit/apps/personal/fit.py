@@ -104,7 +104,7 @@ def with_rivals(model: Measurement, first: Fit) -> list[Fit]:
 
 
 def mixed(fits: list[Fit], seed: int) -> Floats:
-    """(up to 4,000, d + 1) from all of them, by their masses; few if they lie outside the bounds."""
+    """(up to 4,000, d + 1) from them all, by their masses; few if they lie out of bounds."""
     shares = np.exp([each.log_mass - fits[0].log_mass for each in fits])
     parts = [x.draws(seed) for x, share in zip(fits, shares, strict=True) if share > 1e-4]
     draws = np.concatenate(

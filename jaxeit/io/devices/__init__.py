@@ -47,7 +47,7 @@ def read_recording(source: PathLike, frame_rate: float | None = None) -> Recordi
 
 
 def is_recording(source: PathLike) -> bool:
-    """Whether it is from one of the devices. A MAT file may be many things, and is not looked at."""
+    """Whether it is from one of the devices. A MAT file may be many things, and never counts."""
     path = Path(source)
     return path.is_dir() or (path.is_file() and _reader(_head(path)) is not None)
 

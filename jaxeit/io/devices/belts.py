@@ -29,7 +29,8 @@ def is_goe(head: bytes) -> bool:
 
 
 def is_sheffield(head: bytes) -> bool:
-    return _has_belt_pattern(_from_sheffield(_whole(head, SHEFFIELD)))
+    records = _whole(head, SHEFFIELD)
+    return len(records) > 2 and _has_belt_pattern(_from_sheffield(records))
 
 
 def is_draeger(head: bytes) -> bool:
@@ -91,8 +92,9 @@ def read_eidors_vectors(path: Path, name: str | None) -> Recording:
             found[key] = value.reshape(len(value), -1)
     if len(found) != 1:
         raise ValueError(
-            "One variable must hold frames of 208 or 256 values; of several, pick one as "
-            f"FILE.mat:NAME. The file has {', '.join(found or variables) or 'none'}."
+            "This is not a whole KIT4 or KTC2023 file, nor has it one variable with EIDORS's "
+            f"frames of 208 or 256 values: it holds {', '.join(found or variables) or 'none'}. "
+            "Pick one of several as FILE.mat:NAME; for another protocol, use --rig."
         )
     (array,) = found.values()
     frames = array.T if len(array) in (208, 256) else array
@@ -119,7 +121,11 @@ def _has_belt_pattern(frames: Floats) -> bool:
     if not len(logs) or (logs.count(axis=0) > 0).sum() < 52:
         return False
     usual, expected = np.ma.median(logs, axis=0), -np.log(np.sin(np.pi * AHEAD / 16))
-    if np.ma.median(abs(logs - usual)) > 0.3 or not usual.std() > 0:
+    steps = np.ma.diff(logs, axis=0)
+    if (
+        steps.count()
+        and np.ma.median(abs(steps - np.ma.median(steps, axis=1, keepdims=True))) > 0.06
+    ):
         return False
     by_place = np.ma.median(usual.reshape(16, 13), axis=0)  # a loose electrode spoils a few rows
     return bool(np.ma.corrcoef(by_place, expected[:13])[0, 1] > 0.8 and np.ma.ptp(by_place) > 1)

@@ -1,0 +1,70 @@
+"""Devices' recordings as measurements for `jaxeit reconstruct`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxeit.arrays import Floats
+from jaxeit.files import PathLike
+from jaxeit.io.devices import read_recording
+from jaxeit.mesh.planar import disc
+from jaxeit.reconstruct.faults import find_faults
+from jaxeit.tomography.chests import chest_model
+from jaxeit.tomography.eit import EIT
+
+
+def load_recordings(
+    data: Sequence[PathLike], reference: PathLike | None, rig: EIT | None, absolute: bool
+) -> tuple[EIT, list[Floats], Floats, list[str]]:
+    """A model, each file's frames, the reference's, and notes. Faulty channels are NaN.
+
+    The body is the `rig`'s if there is one, but the protocol is always the recordings'.
+    """
+    sources = [*data, *([] if reference is None else [reference])]
+    first, *_ = recordings = [read_recording(source) for source in sources]
+    protocol, notes = first.protocol, [note for each in recordings for note in each.notes]
+    for source, each in zip(sources, recordings, strict=True):
+        if each.device != first.device or not np.array_equal(
+            each.protocol.currents, protocol.currents
+        ):
+            raise ValueError(f"{source} and {sources[0]} are from different devices or settings.")
+    is_calibrated = first.device == "Sciospec"
+    if absolute and not (is_calibrated and rig):
+        raise ValueError(
+            "Of the devices' recordings, only Sciospec's serve --absolute, with a --rig."
+        )
+    if rig is not None:
+        model = EIT(
+            *rig.body,
+            protocol,
+            rig.contact_impedance,
+            depth=None if rig.unit == "S" else float(rig.depth),
+        )
+    elif is_calibrated:
+        model = EIT(*disc(protocol.electrodes), protocol)
+        notes.append(
+            "Without a --rig, the body is a disc of radius 1 m, with clockwise electrodes."
+        )
+    else:
+        model = chest_model("adult", protocol).model
+        notes.append("Without a --rig, the body is an adult's chest, with a belt to the left.")
+
+    expected, stacks = np.asarray(model(1.0)), []
+    for each in recordings:
+        faults = find_faults(each, expected)
+        stacks.append(np.where(faults.kept & (each.voltages != 0), each.voltages, np.nan))
+        notes += faults.described(protocol)
+    baseline = np.concatenate(stacks) if reference is None else stacks.pop()
+    notes += ["The reference is the mean frame."] * (reference is None and not absolute)
+    if not is_calibrated:
+        gains = expected / np.ma.masked_invalid(baseline).mean(axis=0).filled(np.nan)
+        stacks, baseline = [gains * each for each in stacks], gains * baseline
+        notes.append(
+            "The device is not calibrated, so the reference is scaled to a conductivity of 1."
+        )
+    return (
+        model,
+        stacks,
+        baseline,
+        [note for note in dict.fromkeys(notes) if "frame rate" not in note],
+    )
