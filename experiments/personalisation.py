@@ -84,10 +84,10 @@ def _slopes(patient: je.Patient, person: tuple[Any, Any]) -> Any:
 def default_method(patient: je.Patient, test: je.Cohort) -> tuple[Row, Floats]:
     """One beat at a noise of 1.5, which starts anywhere."""
     shifts, rows, explained = np.random.default_rng(0).integers(200, size=len(test.values)), [], []
-    for case in progress(
-        list(zip(*noisy(patient, test, 1.5)[:0:-1], shifts, strict=True)), "People"
+    for waves, rate, shift in progress(
+        list(zip(noisy(patient, test, 1.5).waves, test.heart_rates, shifts, strict=True)), "People"
     ):
-        result = personalised(patient, *case)
+        result = personalised(patient, waves, rate, int(shift))
         summaries = result.posterior.mean, *result.posterior.interval(0.9)
         rows.append([list(each.values()) for each in summaries])
         explained.append(result.explained)

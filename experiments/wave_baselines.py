@@ -62,7 +62,7 @@ class Emulator(NamedTuple):
         network = je.train(built(*NETWORK), _rms, *parts, steps=steps, steps_per_round=500)[0]
         return Emulator(weights_of(network), ranges, mean, units)
 
-    def __call__(self, heart_rate: Array, values: Array) -> Array:
+    def __call__(self, heart_rate: Any, values: Any) -> Array:
         inputs = _scaled(jnp.append(values, heart_rate), self.ranges)
         outputs = nnx.merge(GRAPH, self.weights)(inputs)
         return self.mean + outputs.reshape(self.mean.shape) * self.units
@@ -115,7 +115,7 @@ class Baselines:
 
 
 @eqx.filter_jit
-def _least_squares(forward: Any, waves: Array, noise: Array, bounds: Array) -> Array:
+def _least_squares(forward: Any, waves: Any, noise: Any, bounds: Any) -> Array:
     """From the middle of the ranges."""
     return je.levenberg_marquardt(
         lambda values: (forward(values) - waves) / noise,

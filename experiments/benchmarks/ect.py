@@ -80,7 +80,7 @@ def imaging(name: str, folder: Path) -> Iterator[Row]:
         ("elm, a frame a call", imager("elm"), frames[:, None]),
         ("nonlinear", imager("nonlinear"), frames[:, None]),
     ]:
-        yield row(work, race(inputs, lambda x, f=method: f(x).fields)[0] / inputs.shape[1])
+        yield row(work, race(inputs, method)[0] / inputs.shape[1])
 
 
 def run_case(measure: str, name: str, _: Path) -> list[Row]:

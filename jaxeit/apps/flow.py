@@ -83,7 +83,7 @@ def report(imager: FlowImager, result: FlowImages, names: Sequence[str]) -> str:
     if len(names) > tank.LISTED_FRAMES:
         lines.append(f"and {len(names) - tank.LISTED_FRAMES:,} more frames")
         lines.append(
-            f"The worst misfit is {result.misfit.max():.1%}, in {names[result.misfit.argmax()]}."
+            f"The worst misfit is {result.misfit.max():.1%}, in {names[int(result.misfit.argmax())]}."
         )
     return "\n".join(lines)
 

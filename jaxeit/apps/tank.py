@@ -64,7 +64,7 @@ def load(
     is_from_tank = rig is None and is_mat and is_tank(split_variable(data[0])[0])
     if is_recording(data[0]) or (is_mat and not (is_from_tank or rig or imager)):
         model, stacks, frames, notes = load_recordings(
-            data, reference, described and described.model, absolute
+            data, reference, described.model if described else None, absolute
         )
         baseline = None if absolute and reference is None else frames
         return Measurements(

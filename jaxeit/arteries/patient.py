@@ -19,6 +19,7 @@ from jaxeit.batches import simulate
 from jaxeit.model import ForwardModel
 
 SAMPLES = 200  # in a beat
+SOLVER: dict[str, Any] = {"accuracy": 5e-3, "tolerance": 1e-5}
 FACTORS = ("stiffness", "resistance", "compliance", "radius", "length")
 #: For each quantity that can be measured: its clinical unit, and that in SI.
 UNITS = {"pressure": ("mmHg", MMHG), "velocity": ("cm/s", 0.01), "flow": ("mL/s", 1e-6)}
@@ -116,7 +117,7 @@ class Patient(ForwardModel):
             resistance=(loads[0].min(initial=1), loads[1].max(initial=1)),
             inflow=(inflows[0], inflows[1]),
             heart_rate=heart_rate,
-            **{"accuracy": 5e-3, "tolerance": 1e-5} | options,
+            **SOLVER | options,
         )
 
     def __call__(self, values: Any, heart_rate: Numbers) -> Array:

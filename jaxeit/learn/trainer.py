@@ -117,7 +117,7 @@ def train(
 
     one_step, many_steps = (jax.jit(each, compiler_options=WIDE_VECTORS) for each in (step, looped))
 
-    def one_round(run: _Run, samples: Any, first: int, last: int, total: int) -> tuple[_Run, Array]:
+    def one_round(run: _Run, samples: Any, first: int, last: int, total: int) -> tuple[_Run, Any]:
         carry, samples = (run, np.zeros(())), jax.device_put(samples)
         if has_convolutions:
             for count in range(first, last):

@@ -1,7 +1,6 @@
 """An ensemble of networks from several waves and a few numbers, after Zhou et al."""
 
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jax import Array
 
@@ -58,7 +57,7 @@ def _patches(waves: Array, length: int) -> Array:
     *leading, samples, count = waves.shape
     places, groups = (samples - length) // STRIDE + 1, -(-length // STRIDE)
     missing = STRIDE * (places + groups - 1) - samples
-    padded = jnp.pad(waves, [(0, 0)] * len(leading) + [(0, np.maximum(missing, 0)), (0, 0)])
+    padded = jnp.pad(waves, [(0, 0)] * len(leading) + [(0, max(missing, 0)), (0, 0)])
     rows = padded[..., : samples + missing, :].reshape(*leading, -1, STRIDE * count)
     shifted = [rows[..., first : first + places, :] for first in range(groups)]
     return jnp.concatenate(shifted, axis=-1)[..., : length * count]

@@ -120,7 +120,7 @@ def comparison(rows: Mapping[str, Any], label: str) -> Figure:
     """A new figure with a named row of square images for each method, on the first row's scale."""
     stacks = np.array(list(rows.values()), float)
     count, columns, side, _ = stacks.shape
-    figure = Figure((1.2 * columns + 2.6, 1.2 * count + 0.2), layout="constrained")
+    figure = Figure((1.2 * columns + 3, 1.2 * count + 0.2), layout="compressed")
     ax, (low, high) = figure.subplots(), _limits(stacks[0], False)
     padded = np.pad(stacks, [(0, 0), (0, 0), (2, 2), (2, 2)], constant_values=np.nan)
     drawn = ax.imshow(

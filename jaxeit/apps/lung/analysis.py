@@ -98,6 +98,7 @@ def analyse_lungs(
     maps = {name: imager.pixels.filled(each) for name, each in maps.items()}
     return LungAnalysis(
         recording,
+        rate,
         imager,
         faults,
         notes,

@@ -144,7 +144,7 @@ def _player(analysis: LungAnalysis) -> dict[str, Any]:
     steps = abs(weights).max(axis=0).clip(1e-12) / 32_000
     sampled = weights[:: -(-len(weights) // 1000)] @ modes
     return {
-        "seconds": stride / float(analysis.recording.frame_rate or 1),
+        "seconds": stride / analysis.frame_rate,
         "modes": len(modes),
         "limit": float(np.quantile(abs(sampled).max(axis=1), 0.98)) or 1,
         "pixels": np.flatnonzero(analysis.imager.pixels.inside).tolist(),

@@ -36,6 +36,7 @@ class LungAnalysis:
     """
 
     recording: Recording
+    frame_rate: float
     imager: LungImager
     faults: Faults
     notes: list[str]
@@ -51,7 +52,7 @@ class LungAnalysis:
     @property
     def t(self) -> Floats:
         """(frames,) seconds."""
-        return np.arange(len(self.curve)) / self.recording.frame_rate
+        return np.arange(len(self.curve)) / self.frame_rate
 
     def images(self, frames: Any = slice(None)) -> Floats:
         """Of some frames or all, from the mean frame and without the heartbeat."""
@@ -66,9 +67,16 @@ class LungAnalysis:
 
         require_room(len(t := self.t[frames]), GRID**2)
         images, sequence = self.imager(self.recording.voltages[frames]), Sequence()
-        timing = {"time": t, "sample_frequency": self.recording.frame_rate / (frames.step or 1)}
+        timing: dict[str, Any] = {
+            "time": t,
+            "sample_frequency": self.frame_rate / (frames.step or 1),
+        }
         # It knows only three vendors, and these are not a vendor's images.
-        source = {"path": "", "vendor": Vendor.SIMULATED, "suppress_simulated_warning": True}
+        source: dict[str, Any] = {
+            "path": "",
+            "vendor": Vendor.SIMULATED,
+            "suppress_simulated_warning": True,
+        }
         sequence.eit_data.add(
             EITData(label="raw", nframes=len(t), pixel_impedance=images, **timing, **source)
         )

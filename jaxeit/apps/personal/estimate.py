@@ -86,7 +86,9 @@ def personalise(
     layout = Layout.of(dict.fromkeys(patient.unknowns, 0.0))
     if problem:
         warnings.warn(problem, stacklevel=2)
-        draws = np.random.default_rng(seed).uniform(*found.bounds, (DRAWS, len(found.point)))
+        draws = np.random.default_rng(seed).uniform(
+            found.bounds[0], found.bounds[1], (DRAWS, len(found.point))
+        )
     result = Posterior("laplace", layout, draws[None, :, :-1], found.point[:-1], {}, problem)
     if method != "laplace" and not problem:
         sampled = _sampled(model, found, method=method, seed=seed, **SAMPLING | sampling)

@@ -91,7 +91,7 @@ def with_rivals(model: Measurement, first: Fit) -> list[Fit]:
     """
     shares = np.sqrt(first.covariance.diagonal() / np.ptp(first.bounds, axis=0) ** 2)[:-1]
     which, found = shares.argmax(), [first]
-    for value in np.linspace(*first.bounds[:, which], 11)[1::2]:
+    for value in np.linspace(first.bounds[0, which], first.bounds[1, which], 11)[1::2]:
         if all(abs(value - x.point[which]) > 0.1 * np.ptp(first.bounds[:, which]) for x in found):
             start = np.where(np.arange(len(shares)) == which, value, first.point[:-1])
             found.append(fit(model, [x._replace(discrepancy=DOUBT) for x in first.observed], start))

@@ -35,6 +35,7 @@ def summary(result: Personalisation, notes: Sequence[str] = ()) -> dict[str, Any
             "interval_90": [lows[name] / size, highs[name] / size],
             "range": [unknown.low / size, unknown.high / size],
         }
+    central: Any
     central, wave = result.central, result.central_pressure
     entries |= {
         "heart_rate_per_min": result.heart_rate,

@@ -117,11 +117,11 @@ def _whole(head: bytes, record: np.dtype) -> Floats:
 def _has_belt_pattern(frames: Floats) -> bool:
     """Whether frames are alike, and fall away from the drive as any body's do."""
     with np.errstate(all="ignore"):
-        logs = np.ma.masked_invalid(np.log(abs(frames.astype(float))))
+        logs = np.ma.fix_invalid(np.log(abs(frames.astype(float))), fill_value=0)
     if not len(logs) or (logs.count(axis=0) > 0).sum() < 52:
         return False
     usual, expected = np.ma.median(logs, axis=0), -np.log(np.sin(np.pi * AHEAD / 16))
-    steps = np.ma.diff(logs, axis=0)
+    steps = logs[1:] - logs[:-1]
     if (
         steps.count()
         and np.ma.median(abs(steps - np.ma.median(steps, axis=1, keepdims=True))) > 0.06
