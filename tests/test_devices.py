@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 import jaxeit as je
+from jaxeit.io.devices import is_recording
 from jaxeit.io.devices.belts import SHEFFIELD_GAINS
 
 CHEST = je.chest_model(size=0.02)
@@ -73,12 +74,17 @@ def test_eidors_vectors(tmp_path):
 
 
 def test_unknown_formats_and_versions_are_refused_by_name(tmp_path):
+    np.save(tmp_path / "frames.npy", FRAMES)
+    assert not is_recording(tmp_path / "frames.npy")
     noise = np.random.default_rng(0).uniform(1, 2, 9000).astype("<f4").tobytes()
     for message, content in [
         ("format 31", draeger(31)),
         ("Sciospec's version 7", b"18\n7\nrun\n2025.02.12. 13:19\n"),
         ("no whole frame", draeger()[:400]),
-        *(("not known", each) for each in (noise, bytes(9000), b"a,b\n1,2\n", goe()[:900])),
+        *(
+            ("not known", each)
+            for each in (noise, bytes(9000), b"a,b\n1,2\n", goe()[:900], FRAMES.tobytes())
+        ),
     ]:
         (tmp_path / "x.eit").write_bytes(content)
         with pytest.raises(ValueError, match=message):
@@ -93,7 +99,7 @@ def test_a_sciospec_folder_shows_its_insulator_and_drops_a_cut_frame(run, data, 
     assert je.metrics.count_objects(insulator) == (1, 0)
     assert np.nanmax(abs(empty)) < 0.05 * np.nanmax(abs(insulator))
     content = (folder / "setup_00002.eit").read_bytes()
-    for size in 5, 300, content.index(b"\n9 10"), len(content) - 200:
+    for size in 0, 5, 300, content.index(b"\n9 10"), len(content) - 200:
         (folder / "setup_00121.eit").write_bytes(content[:size])
         recording = je.read_recording(folder)
         assert len(recording.voltages) == 3 and "cut off" in recording.notes[0]

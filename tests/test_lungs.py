@@ -13,6 +13,7 @@ import jaxeit as je
 from experiments.breathing import SHARES, Breather, detached
 from experiments.browser import rendered
 from jaxeit.apps.lung import indices
+from jaxeit.tomography.recording import electrodes_used
 
 CHEST, BREATHER = je.chest_model(), Breather.of(left=0.55, backward=0.35)
 RECORDING = BREATHER.recording()
@@ -53,6 +54,47 @@ def test_faulty_channels_and_lost_frames(analysis):
     assert reasons == ["missing or stuck", "unlike its reciprocal", "noisy"]
     assert "1-2/6-7" in " ".join(found.notes) and "3 frames lack" in found.notes[-1]
     assert found.indices["left_share"] == pytest.approx(analysis.indices["left_share"], abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["adult/vivo150905_t1_001.get", "pig_injury/1-control.RAW"])
+def test_spikes_and_dead_electrodes_in_measured_recordings(data, name):
+    recording = je.read_recording(data / name, 13 if "adult" in name else None)
+    clean, uses = recording.voltages, electrodes_used(recording.protocol).T
+    frames, wobble = (
+        np.arange(len(clean))[:, None],
+        np.random.default_rng(0).normal(1, 1e-3, clean.shape),
+    )
+    usual = je.analyse_lungs(recording, CHEST).indices
+    for where, value, electrodes in [
+        (uses[4] & (frames == 100), clean.max(), []),
+        ((frames < 9) | (frames % 50 == 0), 0, []),
+        (uses[4], clean.max() * wobble, [4]),
+        (uses[4] & (frames > len(clean) / 2), clean.max() * wobble, [4]),
+        (uses[4], clean.min() / 100 * wobble, [4]),
+        (uses[0] | uses[8], np.nan, [0, 8]),
+    ]:
+        found = je.analyse_lungs(recording._replace(voltages=np.where(where, value, clean)), CHEST)
+        assert found.faults.electrodes == electrodes
+        assert found.indices["breaths"] == pytest.approx(usual["breaths"], rel=0.1)
+        assert found.indices["left_share"] == pytest.approx(usual["left_share"], abs=0.05)
+
+
+def test_breathing_that_changes_or_pauses():
+    still, shallow = (
+        Breather.of(0, 0).recording(60).voltages,
+        BREATHER._replace(ventilation=BREATHER.ventilation / 5),
+    )
+    slow, quick = (BREATHER.recording(60, breaths=each).voltages for each in (12, 40))
+    for parts, count, rate, pauses in [
+        ((slow, quick), 52, 26, 0),
+        ((slow, shallow.recording(60, breaths=12).voltages), 24, 12, 0),
+        ((slow, still, slow), 24, 12, 1),
+        ((slow[:500], still, still, still, still), 5, 12, 0),
+    ]:
+        found = je.analyse_lungs(RECORDING._replace(voltages=np.concatenate(parts)), CHEST)
+        assert found.indices["breaths"] == pytest.approx(count, abs=1)
+        assert found.indices["breaths_per_minute"] == pytest.approx(rate, rel=0.04)
+        assert sum("Pauses" in note for note in found.notes) == pauses
 
 
 def test_without_breathing_there_are_no_indices():

@@ -52,9 +52,13 @@ def load_recordings(
     expected, stacks = np.asarray(model(1.0)), []
     for each in recordings:
         faults = find_faults(each, expected)
-        stacks.append(np.where(faults.kept & (each.voltages != 0), each.voltages, np.nan))
+        frames = np.where(faults.kept & (each.voltages != 0), each.voltages, np.nan)
+        stacks.append(frames[is_frame := np.isfinite(frames).any(axis=1)])
+        notes += [f"{(~is_frame).sum():,} empty frames are dropped."] * (not is_frame.all())
         notes += faults.described(protocol)
     baseline = np.concatenate(stacks) if reference is None else stacks.pop()
+    if reference is None and len(baseline) == 1 and not absolute:
+        raise ValueError("One frame shows no change. Give a --reference.")
     notes += ["The reference is the mean frame."] * (reference is None and not absolute)
     if not is_calibrated:
         gains = expected / np.ma.masked_invalid(baseline).mean(axis=0).filled(np.nan)

@@ -82,9 +82,8 @@ def report(imager: FlowImager, result: FlowImages, names: Sequence[str]) -> str:
         lines.append("{}: phase fraction {:.1%}; misfit {:.1%}".format(*row))
     if len(names) > tank.LISTED_FRAMES:
         lines.append(f"and {len(names) - tank.LISTED_FRAMES:,} more frames")
-        lines.append(
-            f"The worst misfit is {result.misfit.max():.1%}, in {names[int(result.misfit.argmax())]}."
-        )
+        worst = int(result.misfit.argmax())
+        lines.append(f"The worst misfit is {result.misfit[worst]:.1%}, in {names[worst]}.")
     return "\n".join(lines)
 
 

@@ -5,14 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxeit.arrays import Floats
-from jaxeit.reconstruct.noise import error_scales
 from jaxeit.tomography.protocol import Protocol
 from jaxeit.tomography.recording import Recording, electrodes_used, reciprocals
 
 JUDGED, QUANTILE = 4000, 0.97  # frames; and the share of them in which a channel must be sound
 # The most that a channel may have: of its size, as a difference from its reciprocal; times the
-# median channel's noise; and as a factor from the model's voltage.
-RECIPROCITY, NOISE, LEVEL = 0.25, 8.0, 15.0
+# median channel's noise; and as factors from the model's voltage, and from its own median.
+RECIPROCITY, NOISE, LEVEL, JUMP = 0.25, 8.0, 10.0, 3.0
 LOOSE = 0.4  # the share of an electrode's channels that are faulty, from which on it is to blame
 
 
@@ -50,27 +49,39 @@ def find_faults(recording: Recording, expected: Floats) -> Faults:
     """
     voltages, protocol = recording.voltages, recording.protocol
     rows = np.unique(np.linspace(0, max(len(voltages) - 2, 0), JUDGED).astype(int))
-    frames, nexts = (
-        voltages[at].astype(float) for at in (rows, np.minimum(rows + 1, len(voltages) - 1))
+    both = voltages[np.array([rows, np.minimum(rows + 1, len(voltages) - 1)])].astype(float)
+    is_lost = ~np.isfinite(both) | (both == 0)
+    is_frame = ~is_lost.all(axis=2).any(axis=0)  # one that is lost whole is no channel's fault
+    if not is_frame.any():
+        raise ValueError("The recording has no two frames in a row with any voltage.")
+    both, is_lost = both[:, is_frame], is_lost[:, is_frame]
+    usual = np.ma.median(np.ma.masked_where(is_lost[0], both[0]), axis=0).filled(0)
+    (frames, nexts), is_live, others = (
+        np.where(is_lost, usual, both),
+        usual != 0,
+        reciprocals(protocol),
     )
-    is_lost = ~np.isfinite(frames + nexts) | (frames == 0)
-    usual = np.ma.median(np.ma.masked_where(is_lost, frames), axis=0).filled(0)
-    frames, nexts = (np.where(is_lost, usual, each) for each in (frames, nexts))
-    scales, others = error_scales(usual) + 1e-300, reciprocals(protocol)
+    scales = np.hypot(usual, np.median(abs(usual[is_live])))
 
     # What all channels share is the breathing; what is left of a step from frame to frame is noise.
     steps = (nexts - frames) / scales * np.sign(usual)
-    common = np.median(steps, axis=1)
-    noise = np.quantile(
-        abs(steps - np.outer(common, common @ steps / (common @ common + 1e-300))), QUANTILE, axis=0
+    common = np.median(steps[:, is_live], axis=1)
+    slopes = common @ steps / (common @ common + 1e-300)
+    noise = np.quantile(abs(steps - np.outer(common, slopes)), QUANTILE, axis=0)
+    ordinary = max(np.median(noise[is_live]), np.quantile(abs(common), QUANTILE) / 4, 1e-5)
+    # A voltage that is near zero by the model says nothing by its size.
+    is_sized = is_live & (abs(expected) > 0.1 * np.median(abs(expected)))
+    levels = np.log(abs(frames[:, is_sized] / expected[is_sized]))
+    is_off, jumps = np.zeros((2, len(usual)), bool)
+    is_off[is_sized] = abs((middles := np.median(levels, axis=0)) - np.median(middles)) > np.log(
+        LEVEL
     )
-    swing = np.quantile(abs(common), QUANTILE)
-    levels = np.log(scales / error_scales(expected))
+    jumps[is_sized] = np.quantile(abs(levels - middles), QUANTILE, axis=0) > np.log(JUMP)
     is_stuck = (np.ptp(frames, axis=0) == 0) & np.ptp(frames, axis=0).any()
     tests = {
-        "missing or stuck": (is_lost.mean(axis=0) > 1 - QUANTILE) | is_stuck,
-        "noisy": noise > NOISE * max(np.median(noise), swing / 4, 1e-5),
-        "far off in size": abs(levels - np.median(levels)) > np.log(LEVEL),
+        "missing or stuck": (is_lost[0].mean(axis=0) > 1 - QUANTILE) | is_stuck,
+        "noisy": noise > NOISE * ordinary,
+        "far off in size": is_off | jumps,
     }
     is_faulty = np.any(list(tests.values()), axis=0)
     gaps = np.quantile(abs(frames - frames[:, others]), QUANTILE, axis=0)

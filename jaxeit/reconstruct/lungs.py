@@ -18,6 +18,7 @@ from jaxeit.tomography.chests import Chest
 from jaxeit.tomography.eit import EIT
 
 GRID = 32
+FEWEST = 0.25  # of the channels, for an image
 # In radii of the chest: the prior's length, and the blur of the lungs' edge in it.
 LENGTH, EDGE = 0.22, 0.08
 STRENGTH, OUTSIDE = 0.22, 0.17
@@ -83,15 +84,21 @@ class LungImager:
         self._matrices = lru_cache(maxsize=8)(self._matrix)
 
     def __call__(self, frames: Any) -> Floats:
-        """(32, 32) for a frame (n,), or a stack for (frames, n); NaN outside the chest."""
+        """(32, 32) for a frame (n,), or a stack for (frames, n); NaN outside the chest.
+
+        Values that are NaN or zero are left out. With too few others, the whole image is NaN.
+        """
         frames = np.asarray(as_numbers(frames, "frames"))
         if frames.ndim not in (1, 2) or frames.shape[-1] != len(self.reference):
             raise ValueError(f"A frame must have {len(self.reference)} values, not {frames.shape}.")
         changes = np.atleast_2d(frames - self.reference)
-        is_known = np.isfinite(changes) & self.kept
+        is_known = np.isfinite(changes) & (frames != 0) & self.kept
         values = (changes := np.where(is_known, changes, 0)) @ self.matrix
         for row in np.flatnonzero((is_known != self.kept).any(axis=1)):
-            values[row] = changes[row] @ self._matrices(is_known[row].tobytes())
+            is_enough = is_known[row].mean() >= FEWEST
+            values[row] = (
+                changes[row] @ self._matrices(is_known[row].tobytes()) if is_enough else np.nan
+            )
         return self.pixels.filled(values if frames.ndim == 2 else values[0])
 
     @cached_property
@@ -101,7 +108,7 @@ class LungImager:
 
     def _matrix(self, mask: bytes) -> Floats:
         kept = np.frombuffer(mask, bool)
-        if kept.sum() < len(kept) / 4:
+        if kept.mean() < FEWEST:
             raise ValueError(f"Only {kept.sum()} of {len(kept)} channels are sound: too few.")
         inverse = self._inverse(kept)
         if not kept.all():

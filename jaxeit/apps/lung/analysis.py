@@ -4,21 +4,23 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from jaxeit.apps.lung import indices, rhythms
 from jaxeit.apps.lung.indices import Layout
 from jaxeit.apps.lung.result import LungAnalysis, PeepStep
 from jaxeit.apps.lung.rhythms import Breaths
+from jaxeit.apps.lung.series import Series
 from jaxeit.arrays import Floats, require_positive
 from jaxeit.reconstruct.faults import find_faults
-from jaxeit.reconstruct.lungs import LungImager
 from jaxeit.tomography.chests import Chest, chest_model
 from jaxeit.tomography.recording import Recording
 
-MODES, BLOCK, SAMPLED = 48, 8192, 4000  # patterns that are kept; frames at once; frames that choose
-# The least rise in the mean image for a breath; and for one so quick that it could be a heartbeat.
-LEAST_RISE, LEAST_QUICK_RISE, QUICK = 0.002, 0.008, 40 / 60
-ONE_SIGN = 0.4  # the least sum of a tidal image, over that of its magnitudes
+LEAST_RISE = 0.002  # in the mean image, for a breath
+ONE_SIGN = 0.2  # the least sum of a tidal image, over that of its magnitudes
+RATES = 0.2, 1000  # hertz: the frame rates that are taken
+UNALIASED = 8.0  # the least at which every heart rate shows as itself
+LEAST_PAUSE = 10.0  # seconds
 FEWEST_FRAMES, INSPIRATION = 8, 21  # of a recording; and samples of the mean inspiration
 
 
@@ -40,7 +42,8 @@ def analyse_lungs(
     if rate is None:
         advice = "The frame rate is not known: give it, as --frame-rate or `frame_rate`."
         raise ValueError(" ".join([*recording.notes, advice]))
-    require_positive(frame_rate=rate)
+    if not RATES[0] <= rate <= RATES[1]:
+        raise ValueError("The frame rate must be {} to {:,} Hz, not {:g}.".format(*RATES, rate))
     chest = chest or chest_model("adult", recording.protocol)
     if np.shape(voltages)[1:] != (len(recording.protocol),) or len(voltages) < FEWEST_FRAMES:
         raise ValueError(
@@ -49,101 +52,56 @@ def analyse_lungs(
     if not np.array_equal(chest.model.protocol.pairs, recording.protocol.pairs):
         raise ValueError("The chest has another protocol. Give the recording's to `chest_model`.")
     faults = find_faults(recording, np.asarray(chest.model(chest.conductivity)))
-    sampled = _blanked(voltages[:: -(-len(voltages) // SAMPLED)])
-    reference = np.where(
-        faults.kept, np.ma.masked_invalid(sampled).mean(axis=0).filled(np.nan), np.nan
-    )
-    imager = LungImager(chest, reference, **imaging)
-    coordinates, modes, bridged = _reduced(voltages, sampled, imager)
+    imager, coordinates, modes, bridged = Series.of(voltages, chest, faults.kept, **imaging)
     notes = [*recording.notes, *faults.described(recording.protocol)]
-    notes += [f"{bridged:,} frames lack values, and are interpolated."] * bool(bridged)
+    notes += [f"{bridged:,} frames lack values or are spikes, and are interpolated."] * bool(
+        bridged
+    )
 
     to_curve, maps = modes.mean(axis=1), dict[str, Floats]()
-    breathing = rhythms.breathing_rate(coordinates @ to_curve, rate)
-    if heart := rhythms.heart_rate(coordinates, rate, breathing):
-        beats = rhythms.filtered(
-            coordinates[: round(600 * rate)], rate, 0.85 * heart, min(1.15 * heart, 0.44 * rate)
-        )
-        maps["heartbeat"] = np.sqrt(((np.cov(beats.T) @ modes) * modes).sum(axis=0).clip(0))
+    breathing, heart = rhythms.rates(coordinates, coordinates @ to_curve, rate)
+    if rate < UNALIASED:
+        notes.append("The frames are too slow to show the heart rate.")
+    elif heart:
+        maps["heartbeat"] = rhythms.heartbeat_map(coordinates, modes, rate, heart)
     else:
-        notes.append(
-            "No heartbeat is seen" + (", since the frames are too slow." if rate < 2 else ".")
-        )
+        notes.append("No heartbeat is seen.")
     for column in coordinates.T:
         column[:] = rhythms.filtered(column, rate, None, rhythms.cutoff(breathing, heart))
     curve = coordinates @ to_curve
     breaths = rhythms.find_breaths(curve, rate, breathing, LEAST_RISE)
     tidal = (coordinates[breaths.ends] - coordinates[breaths.starts]) @ modes
     found, by_breath = dict[str, Any](), dict[str, Floats]()
-    if not (problem := _problem(tidal, breathing)):
-        layout = Layout.of(chest.model.mesh, imager.pixels)
-        maps["tidal"], by_breath = (
-            tidal.mean(axis=0),
-            _by_breath(curve, rate, breaths, tidal, layout),
-        )
-        found = _overall(by_breath) | {
-            k: float(x) for k, x in indices.distribution(maps["tidal"], layout).items()
-        }
-        found |= {"heartbeats_per_minute": heart and 60 * heart, "ventilation_delay_sd": None}
+    if problem := _problem(tidal):
+        breaths = Breaths(breaths.starts[:0], breaths.ends[:0])
+    else:
+        layout, maps["tidal"] = Layout.of(chest.model.mesh, imager.pixels), tidal.mean(axis=0)
+        by_breath = _by_breath(curve, rate, breaths, tidal, layout)
+        found, pauses = _overall(by_breath)
+        if len(pauses):
+            notes.append(
+                f"Pauses, which the rate leaves out: {len(pauses)}, of up to {pauses.max():.0f} s."
+            )
+        found |= {k: float(x) for k, x in indices.distribution(maps["tidal"], layout).items()}
+        found["heartbeats_per_minute"] = 60 * heart if heart and rate >= UNALIASED else None
+        found["ventilation_delay_sd"] = None
         if np.median(breaths.ends - breaths.starts) >= 5:
             delays = indices.ventilation_delay(_mean_inspiration(coordinates, breaths) @ modes)
-            maps["delay"] = np.where(
-                maps["tidal"] > indices.LUNG * maps["tidal"].max(), delays, np.nan
-            )
-            found["ventilation_delay_sd"] = float(np.nanstd(maps["delay"]))
+            is_lung = maps["tidal"] > indices.LUNG * maps["tidal"].max()
+            maps["delay"] = np.where(is_lung, delays, np.nan)
+            found["ventilation_delay_sd"] = float(delays[is_lung].std())
         if steps:
             found["peep_steps"] = _trial(steps, by_breath, tidal, layout)
-    else:
-        breaths = Breaths(breaths.starts[:0], breaths.ends[:0])
     maps = {name: imager.pixels.filled(each) for name, each in maps.items()}
-    return LungAnalysis(
-        recording,
-        rate,
-        imager,
-        faults,
-        notes,
-        problem,
-        found,
-        by_breath,
-        maps,
-        breaths,
-        curve,
-        coordinates,
-        modes,
-    )
+    outcome = notes, problem, found, by_breath, maps, breaths
+    return LungAnalysis(recording, rate, imager, faults, *outcome, curve, coordinates, modes)
 
 
-def _blanked(voltages: Floats) -> Floats:
-    """With NaN for the zeros and infinities that stand for no value."""
-    return np.where(np.isfinite(voltages) & (voltages != 0), voltages, np.nan)
-
-
-def _reduced(voltages: Floats, sampled: Floats, imager: LungImager) -> tuple[Floats, Floats, int]:
-    """All images as coordinates (frames, k) times modes (k, pixels); and how many were bridged."""
-    kept, matrix = imager.kept, imager.matrix[imager.kept]
-    reference, (axes, gains, patterns) = imager.reference[kept], np.linalg.svd(matrix, False)
-    seen = np.nan_to_num(sampled[:, kept] - reference) @ (axes * gains)
-    turn = np.linalg.eigh(seen.T @ seen)[1][:, ::-1][:, :MODES]
-    projection = (axes * gains) @ turn
-    blocks = (voltages[first : first + BLOCK, kept] for first in range(0, len(voltages), BLOCK))
-    coordinates = np.concatenate(
-        [np.float32((_blanked(x) - reference) @ projection) for x in blocks]
-    )
-    is_lost, frames = np.isnan(coordinates[:, 0]), np.arange(len(coordinates))
-    if is_lost.mean() > 0.5:
-        raise ValueError("Most frames lack some of their values.")
-    for column in coordinates.T if is_lost.any() else ():
-        column[is_lost] = np.interp(frames[is_lost], frames[~is_lost], column[~is_lost])
-    return coordinates, turn.T @ patterns, int(is_lost.sum())
-
-
-def _problem(tidal: Floats, breathing: float) -> str:
+def _problem(tidal: Floats) -> str:
     if not len(tidal):
         cause = "no whole inspiration rises far enough"
     elif (mean := tidal.mean(axis=0)).sum() < ONE_SIGN * abs(mean).sum():
         cause = "what swings does not fill the chest as air does"
-    elif breathing > QUICK and np.median(tidal.mean(axis=1)) < LEAST_QUICK_RISE:
-        cause = f"the swing at {60 * breathing:.0f} a minute is as weak as a heartbeat"
     else:
         return ""
     return f"No breathing was found: {cause}. There are no indices."
@@ -163,20 +121,18 @@ def _by_breath(
     }
 
 
-def _overall(by_breath: dict[str, Floats]) -> dict[str, Any]:
-    gaps, levels = (
-        np.diff(by_breath["start_s"] + by_breath["inspiration_s"]),
-        by_breath["end_expiratory_level"],
-    )
+def _overall(by_breath: dict[str, Floats]) -> tuple[dict[str, Any], Floats]:
+    """Indices of the whole; and the seconds of each pause, which the rate leaves out."""
+    gaps = np.diff(by_breath["start_s"] + by_breath["inspiration_s"])
+    is_pause = gaps > np.maximum(3 * ndimage.median_filter(gaps, 5, mode="mirror"), LEAST_PAUSE)
+    levels = by_breath["end_expiratory_level"]
     ends = min(5, max(1, len(levels) // 3))
     return {
         "breaths": len(levels),
-        "breaths_per_minute": float(60 / gaps[gaps < 3 * np.median(gaps)].mean())
-        if len(gaps)
-        else None,
+        "breaths_per_minute": float(60 / gaps[~is_pause].mean()) if len(gaps) else None,
         "tidal_change": float(by_breath["tidal_change"].mean()),
         "end_expiratory_change": float(levels[-ends:].mean() - levels[:ends].mean()),
-    }
+    }, gaps[is_pause]
 
 
 def _mean_inspiration(coordinates: Floats, breaths: Breaths) -> Floats:

@@ -55,7 +55,7 @@ class LungAnalysis:
         return np.arange(len(self.curve)) / self.frame_rate
 
     def images(self, frames: Any = slice(None)) -> Floats:
-        """Of some frames or all, from the mean frame and without the heartbeat."""
+        """Of some frames or all, from the median frame and without the heartbeat."""
         require_room(len(coordinates := self.coordinates[frames]), GRID**2)
         return self.imager.pixels.filled(coordinates @ self.modes)
 

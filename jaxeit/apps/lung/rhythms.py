@@ -9,7 +9,8 @@ from jaxeit.arrays import Floats, Indices
 
 BREATHING, HEART = (0.04, 1.7), (0.7, 4.0)  # hertz
 PAUSE = 0.02  # of the rise, within which an inspiration has not begun
-SHALLOW = 0.25  # of the usual breath, below which a swing is none
+FAINT = 0.008  # a rhythm as quick as a heart, whose swing in the mean image is less, is the heart
+SHALLOW = 0.25  # of the breaths before it, or after it, below which a swing is none
 # For a peak to be the heart's: times the power around it; and its share outside those patterns.
 LOUD, OWN = 4.0, 0.15
 
@@ -21,17 +22,34 @@ class Breaths(NamedTuple):
     ends: Indices
 
 
-def breathing_rate(curve: Floats, rate: float) -> float:
+def rates(coordinates: Floats, curve: Floats, rate: float) -> tuple[float, float | None]:
+    """Hertz of the breathing, and of the heart if it is seen; the curve is the mean image."""
+    first = _breathing_rate(curve, rate, BREATHING[1])
+    if first > HEART[0]:
+        band = filtered(curve - curve.mean(), rate, 0.7 * first, min(1.3 * first, 0.44 * rate))
+        if np.quantile(abs(signal.hilbert(band)), 0.9) < FAINT / 2:
+            return _breathing_rate(curve, rate, 0.6 * first), first
+    return first, _heart_rate(coordinates, rate, first)
+
+
+def heartbeat_map(coordinates: Floats, modes: Floats, rate: float, heart: float) -> Floats:
+    """(pixels,) the RMS change at the heart rate, over the first ten minutes."""
+    part = coordinates[: round(600 * rate)]
+    beats = filtered(part, rate, 0.85 * heart, min(1.15 * heart, 0.44 * rate))
+    return np.sqrt(((np.cov(beats.T) @ modes) * modes).sum(axis=0).clip(0))
+
+
+def _breathing_rate(curve: Floats, rate: float, highest: float) -> float:
     """Hertz: the rhythm with the most power, once slow drift is discounted."""
     frequencies, powers = _spectrum(curve, rate, 60)
-    is_allowed = (frequencies >= BREATHING[0]) & (frequencies <= BREATHING[1])
+    is_allowed = (frequencies >= BREATHING[0]) & (frequencies <= highest)
     powers = ndimage.gaussian_filter1d(powers * np.minimum(frequencies, 0.5), 2)
     peaks = signal.find_peaks(powers)[0]
     peaks = peaks[is_allowed[peaks]]
     return float(frequencies[peaks[powers[peaks].argmax()]]) if len(peaks) else BREATHING[0]
 
 
-def heart_rate(coordinates: Floats, rate: float, breathing: float) -> float | None:
+def _heart_rate(coordinates: Floats, rate: float, breathing: float) -> float | None:
     """Hertz, from (frames, k) whose first columns hold most; None if the heartbeat is not seen.
 
     The breathing's harmonics have its patterns, and the heartbeat another. So those are taken out.
@@ -40,7 +58,8 @@ def heart_rate(coordinates: Floats, rate: float, breathing: float) -> float | No
         return None
     part = signal.detrend(coordinates[: round(600 * rate), :16].astype(float), axis=0)
     band = filtered(part, rate, 0.7 * breathing, min(1.3 * breathing, 0.44 * rate))
-    patterns = np.linalg.svd(band, full_matrices=False)[2][:2]
+    sizes, patterns = np.linalg.svd(band, full_matrices=False)[1:]
+    patterns = patterns[: 1 + (sizes[1] > 0.03 * sizes[0])]  # a faint second may be the heart's own
     frequencies, powers = _spectrum(
         np.stack([part, part - part @ patterns.T @ patterns], 1), rate, 15
     )
@@ -57,7 +76,7 @@ def heart_rate(coordinates: Floats, rate: float, breathing: float) -> float | No
 def cutoff(breathing: float, heart: float | None) -> float:
     """Hertz, between the breathing with its harmonics and the heartbeat."""
     if heart is None:
-        return max(4 * breathing, HEART[0])
+        return max(4 * breathing, 1.2)
     return max(0.65 * heart, (breathing * heart) ** 0.5)
 
 
@@ -78,11 +97,15 @@ def find_breaths(curve: Floats, rate: float, breathing: float, least: float) -> 
     period = rate / breathing
     level = curve - ndimage.uniform_filter1d(curve, max(round(2 * period), 3), mode="nearest")
     peaks, found = signal.find_peaks(level, prominence=least / 2, wlen=max(round(8 * period), 5))
-    sizes = np.sort(found["prominences"])
-    if not len(sizes):
-        return Breaths(peaks, peaks)
-    usual = sizes[np.searchsorted(np.cumsum(sizes), sizes.sum() / 3)]  # many ripples weigh little
-    peaks, reach, breaths = peaks[found["prominences"] > SHALLOW * usual], round(2 * period), []
+    sizes, span = np.zeros(len(curve)), round(3 * max(period, 4 * rate))
+    sizes[peaks] = found["prominences"]
+    # The greatest on either side, so that neither a sigh nor a change of depth hides a breath.
+    ends = np.quantile(found["prominences"], 0.75) if len(peaks) else 0
+    largest = ndimage.maximum_filter1d(
+        np.pad(sizes, span, constant_values=ends), 2 * (span // 2) + 1
+    )
+    sides = np.minimum(*(largest[peaks + span + shift] for shift in (-(span // 2), span // 2)))
+    peaks, reach, breaths = peaks[sizes[peaks] > SHALLOW * sides], round(2 * period) + 1, []
     for before, peak, after in zip(
         np.r_[0, peaks[:-1]], peaks, np.r_[peaks[1:], len(curve)], strict=False
     ):

@@ -11,7 +11,7 @@ from jaxeit.io.frames import split_variable
 from jaxeit.tomography.recording import Recording
 
 MAX_BYTES = 2**33
-HEAD = 2**15  # bytes that a format is told by
+HEAD = 2**18  # bytes that a format is told by
 
 
 def read_recording(source: PathLike, frame_rate: float | None = None) -> Recording:
@@ -58,6 +58,8 @@ def _head(path: Path) -> bytes:
 
 
 def _reader(head: bytes) -> belts.Reader | None:
+    if head.startswith((b"\x93NUMPY", b"MATLAB")):
+        return None
     readers = {
         belts.is_draeger: belts.read_draeger,
         sciospec.is_sciospec: sciospec.read_file,

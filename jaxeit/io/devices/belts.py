@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from jaxeit.arrays import Floats
-from jaxeit.files import reading
 from jaxeit.io.mat import load_mat
 from jaxeit.tomography.chests import belt_protocol
 from jaxeit.tomography.recording import Recording, reciprocals
@@ -30,6 +29,7 @@ def is_goe(head: bytes) -> bool:
 
 def is_sheffield(head: bytes) -> bool:
     records = _whole(head, SHEFFIELD)
+    # The gains alone make the pattern, so it is the likeness of several frames that decides.
     return len(records) > 2 and _has_belt_pattern(_from_sheffield(records))
 
 
@@ -42,8 +42,8 @@ def read_goe(path: Path, _: bytes) -> Recording:
     rate, is_half = None, _fill_by_reciprocity(voltages, notes)
     for log in path.parent.iterdir():
         if log.stem == path.stem and log.suffix.lower() == ".prl":
-            with reading(log):
-                text = log.read_bytes()
+            with log.open("rb") as file:
+                text = file.read(2**16)
             rate, count = _number(text, rb"Framerate\s*="), _number(text, rb"Number of frames\s*=")
             # Such logs have been seen to give the rate of whole frames, which is over thrice lower.
             if rate and count and (len(voltages) > count or (is_half and len(voltages) != count)):
@@ -155,7 +155,10 @@ def _frames(
 
 def _fill_by_reciprocity(voltages: Floats, notes: list[str]) -> bool:
     """Whether these are half frames, whose empty channels then take their reciprocals' values."""
-    is_empty, others = ~voltages.any(axis=0), reciprocals(belt_protocol())
+    is_empty, others = (
+        ~(np.fmax.reduce(voltages, axis=0, initial=0) > 0),
+        reciprocals(belt_protocol()),
+    )
     if is_half := bool(len(voltages)) and (is_empty | is_empty[others]).all():
         for channel in np.flatnonzero(is_empty):
             voltages[:, channel] = voltages[:, others[channel]]

@@ -32,7 +32,10 @@ def is_sciospec(head: bytes) -> bool:
 
 
 def read_file(path: Path, _: bytes) -> Recording:
-    return _recording([_frame(path)], [])
+    frame = _frame(path)
+    drives, wired = len(frame.potentials), frame.potentials.shape[1]
+    note = f"The frame has {drives} injections for {wired} electrodes, so it may be cut off."
+    return _recording([frame], [note] * (drives < wired))
 
 
 def read_folder(folder: Path) -> Recording:
@@ -44,6 +47,9 @@ def read_folder(folder: Path) -> Recording:
     paths.sort(key=numbers.__getitem__)
     frames, notes = list[_Frame](), []
     for path in progress(paths, "Frames"):
+        if frames and path == paths[-1] and not path.stat().st_size:
+            notes.append(f"The last frame, {path.name}, is cut off and dropped.")
+            break
         with reading(path):
             try:
                 frames.append(_frame(path))

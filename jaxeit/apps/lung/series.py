@@ -1,0 +1,64 @@
+"""All of a recording's images, as a few patterns and their weights in time."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxeit.arrays import Floats
+from jaxeit.reconstruct.lungs import LungImager
+from jaxeit.reconstruct.noise import error_scales
+from jaxeit.tomography.chests import Chest
+
+MODES, BLOCK, SAMPLED = 48, 8192, 4000  # patterns that are kept; frames at once; frames that choose
+# A frame is a spike if a voltage leaves its median by half its size, and by thrice as much as any
+# does in nine frames of ten.
+SPIKE, BEYOND = 0.5, 3.0
+
+
+class Series(NamedTuple):
+    """The images are `coordinates` (frames, k) times `modes` (k, pixels inside).
+
+    Attributes:
+        bridged: how many frames lacked values or were spikes, and so are interpolated.
+    """
+
+    imager: LungImager
+    coordinates: Floats
+    modes: Floats
+    bridged: int
+
+    @staticmethod
+    def of(voltages: Floats, chest: Chest, kept: Floats, **imaging: Any) -> "Series":
+        """From the median frame, in the `kept` channels."""
+        sampled = _blanked(voltages[:: -(-len(voltages) // SAMPLED), kept])
+        if not len(sampled := sampled[~np.isnan(sampled).any(axis=1)]):
+            raise ValueError("No frame has all of its values.")
+        reference = np.full(len(kept), np.nan)
+        reference[kept] = usual = np.median(sampled, axis=0)
+        imager, scales = LungImager(chest, reference, **imaging), error_scales(usual)
+        limit = max(SPIKE, BEYOND * np.quantile(abs((sampled - usual) / scales).max(axis=1), 0.9))
+        axes, gains, patterns = np.linalg.svd(imager.matrix[kept], full_matrices=False)
+
+        def changes(frames: Floats) -> Floats:
+            is_sound = abs((frames - usual) / scales).max(axis=1, keepdims=True) < limit
+            return np.where(is_sound, frames - usual, np.nan)
+
+        seen = np.nan_to_num(changes(sampled)) @ (axes * gains)
+        turn = np.linalg.eigh(seen.T @ seen)[1][:, ::-1][:, :MODES]
+        blocks = (
+            _blanked(voltages[at : at + BLOCK, kept]) for at in range(0, len(voltages), BLOCK)
+        )
+        coordinates = np.concatenate(
+            [np.float32(changes(x) @ (axes * gains @ turn)) for x in blocks]
+        )
+        is_lost, frames = np.isnan(coordinates[:, 0]), np.arange(len(coordinates))
+        if is_lost.mean() > 0.5:
+            raise ValueError("Most frames lack some of their values.")
+        for column in coordinates.T if is_lost.any() else ():
+            column[is_lost] = np.interp(frames[is_lost], frames[~is_lost], column[~is_lost])
+        return Series(imager, coordinates, turn.T @ patterns, int(is_lost.sum()))
+
+
+def _blanked(voltages: Floats) -> Floats:
+    """With NaN for the zeros and infinities that stand for no value."""
+    return np.where(np.isfinite(voltages) & (voltages != 0), voltages, np.nan)
