@@ -226,7 +226,9 @@ def main() -> None:
         found |= {name: baselines.estimates(name, seen, level) for name in baselines.names}
         for name, values in found.items():
             setting = baselines.chosen.get((name, level), {})
-            table.append({"noise": level, "method": name, "mse": mse(values, test)} | setting)
+            table.append(
+                {"noise": level, "method": name, "mse": mse(values, test), "setting": setting}
+            )
     results["default"], means = default_method(patient, test)
     table.append({"noise": 1.5, "method": "default", "mse": mse(means, test)})
     errors = {

@@ -121,3 +121,15 @@ def test_a_saved_surrogate_needs_its_own_true_model(surrogate, tmp_path):
         je.Surrogate.load(path, lambda x: 1.1 * decay(x))
     with pytest.raises(ValueError, match="without its true model"):
         je.posterior(je.Surrogate.load(path), PRIOR, decay(point), 0.1)
+
+
+def test_a_convolution_learns_its_kernel():
+    images = np.random.default_rng(0).normal(size=(64, 9, 1)).astype("f4")
+    data = images, images[:, 2:] - 2 * images[:, :-2]
+
+    def loss(network, batch, _):
+        return ((network(batch[0]) - batch[1]) ** 2).mean()
+
+    network = nnx.Conv(1, 1, 3, padding="VALID", rngs=nnx.Rngs(0))
+    trained = je.train(network, loss, data, data, steps=300, batch=16, learning_rate=0.1)[0]
+    np.testing.assert_allclose(trained.kernel[...].ravel(), [-2, 0, 1], atol=0.01)

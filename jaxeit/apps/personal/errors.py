@@ -16,6 +16,7 @@ SIZES = np.geomspace(LEAST, 1, 46)
 NOISES = np.geomspace(1e-4, 0.5, 25)  # of the pulse, where the samples do not say
 COLOURS = np.geomspace(1, 30, 25)  # filtered noise is this much stronger in the wave than beyond it
 DOUBT = 0.01  # the discrepancy that a fit starts with
+RULED_OUT = 5.0  # in logarithms of the likelihood
 EVIDENCE = 2.0  # in logarithms, before either error is believed to exceed its least
 #: The deviation of each coefficient, for a discrepancy whose RMS is 1.
 SPECTRUM = (shape := 1 / np.hypot(1, (ORDERS / 4) ** 1.5)) / np.sqrt(
@@ -28,7 +29,8 @@ class Observed(NamedTuple):
 
     Attributes:
         reach: (k,) the deviation in each datum for a discrepancy of a whole `pulse`.
-        discrepancy: its RMS, as a share of the pulse.
+        discrepancy: its likeliest RMS, as a share of the pulse; `at_least` is the least that the
+            data allow, so that noise alone does not condemn a fit.
     """
 
     data: Floats
@@ -38,6 +40,7 @@ class Observed(NamedTuple):
     noises: Floats  # those that the samples allow
     noise: float
     discrepancy: float
+    at_least: float = 0.0
 
     @staticmethod
     def of(beat: MeanBeat) -> "Observed":
@@ -64,7 +67,10 @@ class Observed(NamedTuple):
         """
         variances = self._variances(self.noises[:, None, None], SIZES[:, None])
         costs = (left**2 / variances + (1 - leverages) * np.log(variances)).sum(axis=-1) / 2
+        at_least = float(SIZES[(costs.min(axis=0) < costs.min() + RULED_OUT).argmax()])
         costs[:, 0] -= EVIDENCE
         costs[0] -= EVIDENCE
         noise, size = np.unravel_index(costs.argmin(), costs.shape)
-        return self._replace(noise=float(self.noises[noise]), discrepancy=float(SIZES[size]))
+        return self._replace(
+            noise=float(self.noises[noise]), discrepancy=float(SIZES[size]), at_least=at_least
+        )

@@ -22,7 +22,7 @@ from jaxeit.infer.inversion import posterior
 from jaxeit.infer.layout import Layout
 from jaxeit.infer.result import Posterior
 
-MOST_DISCREPANCY, MOST_IN_ONE_BEAT = 0.04, 0.01  # of a channel's pulse
+MOST_DISCREPANCY, MOST_IN_ONE_BEAT = 0.03, 0.005  # of a channel's pulse
 FEWEST_DRAWS, FEWEST_SAMPLES, MOST_SECONDS = 200, 16, 7200
 #: The least and greatest median of a wave, in its clinical unit; beyond them the unit is wrong.
 PLAUSIBLE = {"pressure": (20, 300), "velocity": (-2, 300), "flow": (-5, 1000)}
@@ -78,7 +78,7 @@ def personalise(
         start = ensemble(given, rate)
     model = Measurement(patient.serving(rate), np.array(rate), gains, view.reshape(len(view), -1))
     fits = [fit(model, observed, start)]
-    is_hopeless = max(x.discrepancy for x in fits[0].observed) > 2 * MOST_DISCREPANCY
+    is_hopeless = max(x.at_least for x in fits[0].observed) > 1.5 * MOST_DISCREPANCY
     if not (is_present.all() and ensemble.serves(patient)) and not is_hopeless:
         fits = with_rivals(model, fits[0])
     found, draws = fits[0], mixed(fits, seed)
@@ -172,10 +172,10 @@ def _gains(patient: Patient, heart_rate: float, peak_velocity: bool) -> Floats:
 def _problem(
     found: Fit, channels: list[str], unknowns: list[str], draws: int, is_one_beat: bool
 ) -> str:
-    sizes = [each.discrepancy for each in found.observed]
+    sizes = [each.at_least for each in found.observed]
     if max(sizes) > MOST_DISCREPANCY:
         name = channels[np.argmax(sizes)]
-        cause = f"beyond the noise, it misses the {name} wave by {max(sizes):.0%} of the pulse"
+        cause = f"it misses the {name} wave by at least {max(sizes):.0%} of the pulse"
     elif is_one_beat and max(sizes) > MOST_IN_ONE_BEAT:
         cause = "they may not be exactly one beat, as they were taken to be, so give the heart rate"
     elif draws < FEWEST_DRAWS:
