@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.animation import PillowWriter
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image
 
-from jaxeit.files import PathLike
+from jaxeit.files import PathLike, writing
 from jaxeit.plot.images import MAX_PANELS, PIXELS, image, panels, spaced
 from jaxeit.progress import progress
 from jaxeit.reconstruct.flow.result import FlowImages
@@ -29,16 +30,25 @@ def animate(result: FlowImages, path: PathLike, frames_per_second: int = 10) -> 
     fractions = 100 * np.atleast_1d(result.phase_fraction)
     frames = spaced(len(fractions), MAX_ANIMATED)
     pictures = result.image(128, frames).reshape(-1, 128, 128)
-    figure = Figure((9, 3.8), layout="constrained")
+    figure = Figure((9, 3.8), dpi=70, layout="constrained")
     pipe, curve = figure.subplots(1, 2)
     drawn = image(pictures[0], result.body, pipe, label=LABEL, limits=LIMITS).images[0]
     curve.plot(np.arange(len(fractions)) + 1, fractions)
     curve.set(xlabel="Frame", ylabel="Phase fraction (%)", ylim=(0, 1.1 * fractions.max() + 0.1))
     cursor = curve.axvline(1, color="black", linewidth=1)
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
-    with (writer := PillowWriter(frames_per_second)).saving(figure, str(path), dpi=70):
-        for frame, picture in zip(progress(frames, "Animating"), pictures, strict=True):
-            drawn.set_data(picture)
-            cursor.set_xdata([frame + 1] * 2)
-            writer.grab_frame()
+    # Only what moves is drawn again, and all frames share one palette.
+    canvas, shots = FigureCanvasAgg(figure), list[Image.Image]()
+    cursor.set_animated(True)
+    canvas.draw()
+    still = canvas.copy_from_bbox(figure.bbox)
+    for frame, picture in zip(progress(frames, "Animating"), pictures, strict=True):
+        canvas.restore_region(still)
+        drawn.set_data(picture)
+        cursor.set_xdata([frame + 1] * 2)
+        figure.draw_artist(drawn)
+        figure.draw_artist(cursor)
+        shot = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])
+        shots.append(shot.quantize(palette=shots[0] if shots else None, dither=Image.Dither.NONE))
+    options = {"save_all": True, "optimize": False, "duration": 1000 / frames_per_second, "loop": 0}
+    with writing(path) as (draft,):
+        shots[0].save(draft, "GIF", append_images=shots[1:], **options)

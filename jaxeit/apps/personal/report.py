@@ -103,7 +103,7 @@ def report(result: Personalisation, notes: Sequence[str]) -> str:
     lines = [*notes, f"{result.beats:.1f} beats at {result.heart_rate:.1f} a minute."]
     for name, each in entries["channels"].items():
         lines.append(
-            "{}: noise {noise:.2g} {unit}; the fit misses by {discrepancy:.1%} of the pulse".format(
+            "{}: noise {noise:.2g} {unit}; discrepancy {discrepancy:.1%} of the pulse".format(
                 name, **each
             )
         )

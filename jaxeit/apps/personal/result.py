@@ -21,7 +21,7 @@ class ChannelFit(NamedTuple):
         t, samples: all that were used, folded into one beat.
         model: (200,) the best fit, as the probe would see it.
         noise: the deviation of a sample around the mean beat.
-        discrepancy: the RMS of what the fit leaves beyond that, as a share of the pulse.
+        discrepancy: the likeliest size of a smooth error beyond that, as a share of the pulse.
     """
 
     t: Floats
