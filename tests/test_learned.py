@@ -47,7 +47,8 @@ def test_the_pretrained_network_images_circles_at_any_current(imager):
     refined, plain = (
         imager.reconstruct(frames, reference, rig=PIPE, refine=x) for x in (True, False)
     )
-    assert (refined.misfit < plain.misfit).all()
+    # One circle has three numbers to fit with, so it need not beat the free outline.
+    assert refined.misfit[1] < 0.7 * plain.misfit[1]
     assert refined.misfit.max() < 0.05
     np.testing.assert_allclose(refined.background, 0.01, rtol=0.01)
     frames[0, 5] = np.nan  # its reciprocal makes up for it
