@@ -103,3 +103,8 @@ def is_positive(array: Numbers) -> Numbers:
 def count_within(counts: Indices) -> Indices:
     """0, 1, ... within each of consecutive runs with these lengths."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def require_choice(name: str, value: Any, *choices: str) -> None:
+    if value not in choices:
+        raise ValueError(f"There is no {name} {value!r}. Choose from {', '.join(choices)}.")

@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from jaxeit.arrays import require_choice
+
 NAMES = ("pipe16", "arteries55")
 
 
 def path_of(name: str) -> Path:
-    if name not in NAMES:
-        raise ValueError(
-            f"There is no pretrained network {name!r}. Choose from {', '.join(NAMES)}."
-        )
+    require_choice("pretrained network", name, *NAMES)
     return Path(__file__).with_name("weights") / f"{name}.npz"
 
 

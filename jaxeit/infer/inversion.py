@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxeit.arrays import Floats, require_counts
+from jaxeit.arrays import Floats, require_choice, require_counts
 from jaxeit.files import PathLike
 from jaxeit.infer import chains as markov
 from jaxeit.infer import laplace, samplers
@@ -64,8 +64,8 @@ def posterior(
         method = (
             "dream" if size <= MOST_FOR_DREAM else "nuts" if size <= MOST_FOR_NUTS else "laplace"
         )
-    _require_choice("method", method, "dream", "hmc", "nuts", "laplace")
-    _require_choice("start", start, "peaks", "prior")
+    require_choice("method", method, "dream", "hmc", "nuts", "laplace")
+    require_choice("start", start, "peaks", "prior")
     if thin is None:
         thin = max(10, 2 * problem.size) if method == "dream" else 1
         thin *= 1 if problem.stand_in is None else 4  # steps on a surrogate cost little
@@ -122,7 +122,7 @@ def map_estimate(
             within five deviations of the prior, for many modes or a model without derivatives.
     """
     problem = Problem(forward, prior, data, noise)
-    _require_choice("method", method, "lm", "de")
+    require_choice("method", method, "lm", "de")
     _require_room(problem, 1)
     if method == "lm":
         best, converged = _highest(problem, _first_guesses(problem, seed))
@@ -139,11 +139,6 @@ def map_estimate(
     for message in filter(None, (unfinished, _misfit_warning(problem, best))):
         warnings.warn(message, stacklevel=2)
     return problem.parameters.layout.unflatten(problem.describe(best)[0])
-
-
-def _require_choice(name: str, value: Any, *choices: str) -> None:
-    if value not in choices:
-        raise ValueError(f"There is no {name} {value!r}. Choose from {', '.join(choices)}.")
 
 
 def _require_room(problem: Problem, draws: int) -> None:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxeit.arrays import Floats, require_counts, require_positive
+from jaxeit.arrays import Floats, require_choice, require_counts, require_positive
 from jaxeit.infer.layout import Forward
 from jaxeit.infer.problem import Problem
 from jaxeit.infer.result import Posterior
@@ -47,8 +47,7 @@ def kalman_filter(
     problem, random = Problem(forward, prior, data, noise), np.random.default_rng(seed)
     require_counts(windows=windows, passes=passes, members=members)
     require_positive(spread=spread)
-    if method not in ("unscented", "ensemble"):
-        raise ValueError(f"There is no method {method!r}. Choose from unscented, ensemble.")
+    require_choice("method", method, "unscented", "ensemble")
     if problem.level is not None or not problem.parameters.is_white:
         raise ValueError("A Kalman filter needs a known noise, and a prior without correlations.")
     count = problem.size + 1 if method == "unscented" else members

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxeit.arrays import require_choice
 from jaxeit.arteries.features import MMHG
 from jaxeit.arteries.network import Site
 from jaxeit.arteries.waveforms import Waveforms
@@ -30,8 +31,7 @@ def waveforms(
     legend: bool = True,
 ) -> Axes:
     """Draw the pressure, flow, velocity or area against time, at these sites or at all."""
-    if quantity not in QUANTITIES:
-        raise ValueError(f"There is no quantity {quantity!r}. Choose from {', '.join(QUANTITIES)}.")
+    require_choice("quantity", quantity, *QUANTITIES)
     if np.ndim(result.t) != 1:
         raise ValueError("This is a batch. Draw one sample of it, as `result[0]`.")
     ax, (label, factor) = given_or_current(ax), QUANTITIES[quantity]

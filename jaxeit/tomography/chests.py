@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxeit.arrays import Floats
+from jaxeit.arrays import Floats, require_choice
 from jaxeit.mesh.planar import outline
 from jaxeit.tomography.eit import EIT
 from jaxeit.tomography.protocol import Protocol
@@ -66,8 +66,8 @@ def chest_model(
         start: where the first electrode is, in degrees from the sternum along the belt.
         towards: the subject's side, `left` or `right`, that the belt runs to from there.
     """
-    if isinstance(shape, str) and shape not in ANATOMIES:
-        raise ValueError(f"There is no chest {shape!r}. Choose from {', '.join(ANATOMIES)}.")
+    if isinstance(shape, str):
+        require_choice("chest", shape, *ANATOMIES)
     if towards not in ("left", "right") or not np.isfinite(start):
         raise ValueError("A belt has a finite start, and runs towards the left or the right.")
     protocol, name = protocol or belt_protocol(), shape if isinstance(shape, str) else "own outline"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxeit.arrays import Floats
+from jaxeit.arrays import Floats, require_choice
 from jaxeit.progress import progress
 from jaxeit.reconstruct.checks import ProtocolMismatch
 from jaxeit.reconstruct.flow.calibration import calibrated
@@ -62,8 +62,8 @@ class FlowImager:
         check: bool = True,
         **cost: Any,
     ) -> None:
-        if isinstance(method, str) and method not in METHODS:
-            raise ValueError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
+        if isinstance(method, str):
+            require_choice("method", method, *METHODS)
         if method == "nonlinear" and scale != "series":
             raise ValueError("The method nonlinear takes no `scale`.")
         if cost and method != "elm":
