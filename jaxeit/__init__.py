@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from jaxeit.reconstruct.learned.imager import LearnedImager as LearnedImager
     from jaxeit.reconstruct.learned.training import Errors as Errors
     from jaxeit.reconstruct.learned.training import train_imager as train_imager
+    from jaxeit.reconstruct.segment.segmenter import Segmenter as Segmenter
+    from jaxeit.reconstruct.segment.training import tank_phantoms as tank_phantoms
+    from jaxeit.reconstruct.segment.training import train_segmenter as train_segmenter
 else:
     # These stand apart, so that the rest loads without pydantic, NumPyro, Flax and SciPy's signals.
     _APART = {
@@ -47,6 +50,9 @@ else:
         "LearnedImager": "reconstruct.learned.imager",
         "pretrained": "apps.pretrained",
         "train_imager": "reconstruct.learned.training",
+        "Segmenter": "reconstruct.segment.segmenter",
+        "tank_phantoms": "reconstruct.segment.training",
+        "train_segmenter": "reconstruct.segment.training",
         "Surrogate": "learn.surrogate",
         "read_rig": "io.rigs",
         "train": "learn.trainer",

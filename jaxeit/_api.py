@@ -15,11 +15,14 @@ from jaxeit.learn.datasets import Dataset, add_noise, generate
 from jaxeit.learn.elm import ELM
 from jaxeit.mesh import *
 from jaxeit.reconstruct import *
+from jaxeit.reconstruct.segment.score import segmentation_score
+from jaxeit.reconstruct.segment.trials import simulate_trials
 from jaxeit.tomography.chests import chest_model
 from jaxeit.tomography.ect import ECT
 from jaxeit.tomography.eit import EIT, Solution
 from jaxeit.tomography.flows import Flows
+from jaxeit.tomography.instrument import Instrument
 from jaxeit.tomography.phantoms import Phantoms, inclusions
 from jaxeit.tomography.protocol import Protocol
-from jaxeit.tomography.recording import Recording
+from jaxeit.tomography.recording import Recording, without_electrodes
 from jaxeit.tomography.sensor import Sensor, pipe_sensor

@@ -58,3 +58,11 @@ def with_leaves(like: Any, arrays: Mapping[str, Any]) -> Any:
         if name not in arrays or np.shape(arrays[name]) != np.shape(leaf):
             raise ValueError(f"The file has no array {name!r} of the shape {np.shape(leaf)}.")
     return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in wanted])
+
+
+def tuples(arrays: Mapping[str, Any], *kinds: Any) -> list[Any]:
+    """Named tuples of arrays, each stored under its kind's name in lower case."""
+    return [
+        kind(*(arrays[f"{kind.__name__.lower()}/{name}"] for name in kind._fields))
+        for kind in kinds
+    ]

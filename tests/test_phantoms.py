@@ -6,7 +6,7 @@ import pytest
 
 import jaxeit as je
 from jaxeit.learn import datasets
-from jaxeit.tomography.phantoms import SHAPES
+from jaxeit.tomography.shapes import SHAPES
 from jaxeit.tomography.symmetry import symmetries
 
 CHEST = je.chest(16, size=0.02)
@@ -30,7 +30,7 @@ def test_objects_keep_apart_inside_the_body_and_have_their_areas():
             objects.ratio != 1
         )[:, None]
 
-    objects, covered = je.generate(sample, 200)
+    objects, covered = je.generate(sample, 300)
     assert covered.sum(axis=1).max() == 1
     assert not covered[..., ~pixels.inside.ravel()].any()
     used = objects.ratio != 1
@@ -63,7 +63,7 @@ def test_symmetries_are_those_of_the_outline_and_the_electrodes():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"shapes": "star"}, "among"),
+        ({"shapes": "comet"}, "among"),
         ({"radius": (0.1, 5)}, "does not fit"),
         ({"ratios": [(2, 1)]}, "A range"),
         ({"count": (3, 2)}, "count"),

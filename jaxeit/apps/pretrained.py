@@ -5,7 +5,8 @@ from typing import Any
 
 from jaxeit.arrays import require_choice
 
-NAMES = ("pipe16", "arteries55")
+SEGMENTERS = ("ktc2023", "kit4")
+NAMES = ("pipe16", "arteries55", *SEGMENTERS)
 
 
 def path_of(name: str) -> Path:
@@ -20,7 +21,13 @@ def pretrained(name: str) -> Any:
     voltages (frames, 208) and a reference (208,), at any current, for (frames, 64, 64) in S/m.
 
     `"arteries55"` is the `Ensemble` for the default `Patient`.
+
+    `"ktc2023"` and `"kit4"` are the `Segmenter`s of those two public tanks.
     """
+    if name in SEGMENTERS:
+        from jaxeit.reconstruct.segment.segmenter import Segmenter
+
+        return Segmenter.load(path_of(name))
     if name == "arteries55":
         from jaxeit.apps.personal.ensemble import Ensemble
 

@@ -12,11 +12,10 @@ from jax.tree_util import Partial
 
 from jaxeit.files import PathLike, writing
 from jaxeit.io.rigs import Rig, read_rig
-from jaxeit.io.tanks import KIT4, kit4_protocol
+from jaxeit.io.tanks import KIT4, KTC2023, kit4_protocol, ktc2023_protocol
 from jaxeit.learn.datasets import add_noise, generate
 from jaxeit.learn.trainer import History
 from jaxeit.mesh.maps import Pixels
-from jaxeit.mesh.structured import refined
 from jaxeit.reconstruct import metrics
 from jaxeit.reconstruct.imaging import difference
 from jaxeit.reconstruct.learned.imager import LearnedImager
@@ -24,12 +23,15 @@ from jaxeit.tomography.eit import EIT
 from jaxeit.tomography.phantoms import Phantoms, contrast
 
 TESTED, SHOWN, TEST_SNR = 24, 8, 60
+TANKS = {"kit4": (KIT4, kit4_protocol, 0.03), "ktc2023": (KTC2023, ktc2023_protocol, 8e-4)}
 
 
-def rig_of(source: PathLike) -> Rig:
-    """From a rig file, or the name `kit4`."""
-    is_kit4 = str(source).lower() == "kit4"
-    return Rig(KIT4.model(kit4_protocol()), 1.0) if is_kit4 else read_rig(source)
+def rig_of(source: PathLike, fine: bool = False) -> tuple[Rig, float]:
+    """From a rig file, or the name `kit4` or `ktc2023`; and the background to assume for it."""
+    if str(source).lower() not in TANKS:
+        return read_rig(source), 0.03
+    tank, protocol, background = TANKS[str(source).lower()]
+    return Rig(tank.model(protocol(), size=tank.radius / 21 if fine else None), 1.0), background
 
 
 def output_paths(out: PathLike) -> list[Path]:
@@ -48,9 +50,7 @@ def finish(
     imager.save(paths[0])
     paths[2].unlink(missing_ok=True)
     model, background = imager.model, imager.background
-    depth = None if model.unit == "S" else float(model.depth)
-    finer = EIT(*refined(model.body), model.protocol, model.contact_impedance, depth=depth)
-    pixels = Pixels(model.mesh)
+    finer, pixels = model.refined(), Pixels(model.mesh)
     sample = Partial(_sample, finer, phantoms, np.array(background), pixels.points.reshape(-1, 2))
     (frames, ratios), reference = generate(sample, TESTED, "test"), np.asarray(finer(background))
     with warnings.catch_warnings(action="ignore"):  # the report says how well it did

@@ -13,10 +13,12 @@ from jaxeit.cli.lung import lung
 from jaxeit.cli.personalise import personalise
 from jaxeit.cli.pulse import pulse
 from jaxeit.cli.reconstruct import reconstruct
+from jaxeit.cli.segment import segment
 from jaxeit.cli.train import train
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(reconstruct)
+app.command()(segment)
 app.command()(train)
 app.command()(lung)
 app.command()(pulse)

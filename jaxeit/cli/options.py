@@ -1,5 +1,9 @@
 """What the options of several commands share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from threading import Thread
 from typing import Any
 
 EMPTY = "For capacitances: frames of the pipe with only the phase of lower permittivity."
@@ -11,3 +15,19 @@ def refuse(case: str, **options: Any) -> None:
     for name, value in options.items():
         if value is not None and value is not False:
             raise ValueError(f"--{name.replace('_', '-')} does not apply to {case}.")
+
+
+@contextmanager
+def checks() -> Iterator[None]:
+    """Name the option that turns off a failed check."""
+    from jaxeit.reconstruct import ProtocolMismatch
+
+    try:
+        yield
+    except ProtocolMismatch as error:
+        raise ValueError(f"{error} To image them as they are, pass --no-check.") from None
+
+
+def load_plots() -> None:
+    """Loading matplotlib takes half a second, which can pass while the solver compiles."""
+    Thread(target=import_module, args=["jaxeit.plot"]).start()

@@ -1,15 +1,11 @@
 """`jaxeit reconstruct`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
-from threading import Thread
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from jaxeit.cli.options import EMPTY, FULL, refuse
+from jaxeit.cli.options import EMPTY, FULL, checks, load_plots, refuse
 
 DATA = "KIT4, KTC2023 or a device's files; or, with --rig, CSV, NPY, MAT or FILE.mat:VARIABLE."
 OUT = "The .npz file to write. A PNG is written beside it."
@@ -61,7 +57,7 @@ def reconstruct(
         )
         cost: dict[str, Any] = {} if temporal is None else {"temporal": temporal}
         method = (method or "nonlinear").lower()
-        with _checks():
+        with checks():
             flow.reconstruct(
                 data, out, rig, (empty, full), method, network, despike, size, check=check, **cost
             )
@@ -91,9 +87,8 @@ def reconstruct(
 
     model, frames, baseline = measured.model, measured.frames, measured.reference
     paths = tank.output_paths(out, vtk or model.mesh.dimension == 3, uncertainty)
-    # Loading matplotlib takes half a second, which can pass while the solver compiles.
-    Thread(target=import_module, args=["jaxeit.plot"]).start()
-    with _checks():
+    load_plots()
+    with checks():
         if imager is not None:
             options = {"rig": model, "absolute": absolute, "refine": refine, "check": check}
             result = imager.reconstruct(frames, baseline, **options)
@@ -117,13 +112,3 @@ def reconstruct(
     tank.save(result, measured.names, paths, size)
     print(tank.report(result, measured))
     print("Wrote", ", ".join(map(str, paths)))
-
-
-@contextmanager
-def _checks() -> Iterator[None]:
-    from jaxeit.reconstruct import ProtocolMismatch
-
-    try:
-        yield
-    except ProtocolMismatch as error:
-        raise ValueError(f"{error} To image them as they are, pass --no-check.") from None

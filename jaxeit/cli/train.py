@@ -10,16 +10,24 @@ from jaxeit.cli.options import EMPTY, FULL, refuse
 
 Span = tuple[float, float]
 
-SHAPE = "circle, triangle, square, blob, 'hollow circle' or 'hollow square'. Can be repeated."
-RATIO = "Objects' conductivity over the background's. By default 0.01 to 0.5, and 2 to 100."
+SHAPE = (
+    "circle, ellipse, blob, triangle, square, rectangle, polygon, cross, star, notched, "
+    "'hollow circle' or 'hollow square'. Can be repeated."
+)
+RATIO = (
+    "The range of the objects' conductivity over the background's. By default 0.01 to 0.5 and 2 to "
+    "100; under --segment, plastic and metal."
+)
+SEGMENT = "Train for `jaxeit segment`, and not for `jaxeit reconstruct`."
 FLOW = "For capacitances: stratified, core, annular, drops or bubbles. Can be repeated."
 BACKGROUND = "About the body's conductivity; 0.03 S/m by default."
 STEPS = "In place of --minutes, for a run that is the same every time."
 
 
 def train(
-    rig: Annotated[Path, Argument(help="A TOML file that describes a 2D rig, or kit4.")],
+    rig: Annotated[Path, Argument(help="A TOML file that describes a 2D rig; or kit4 or ktc2023.")],
     out: Annotated[Path, Option(help="The network's file. A PNG is written beside it.")],
+    segment: Annotated[bool, Option("--segment", help=SEGMENT)] = False,
     minutes: Annotated[float | None, Option(help="How long to train; 10 by default.")] = None,
     steps: Annotated[int | None, Option(help=STEPS)] = None,
     background: Annotated[float | None, Option(help=BACKGROUND)] = None,
@@ -35,39 +43,46 @@ def train(
     seed: Annotated[int, Option(min=0, help="For the phantoms and the first weights.")] = 0,
 ) -> None:
     """Train a network for a rig, or a sensor's prior, on simulations. Run it again to resume."""
+    from jaxeit.apps import segment as segmenting
     from jaxeit.apps import training
     from jaxeit.files import guarding
     from jaxeit.reconstruct.learned.training import train_imager
+    from jaxeit.reconstruct.segment.training import tank_phantoms, train_segmenter
     from jaxeit.tomography.phantoms import Phantoms
     from jaxeit.tomography.sensor import Sensor
 
     paths = training.output_paths(out)
     with guarding(*paths):
-        described = training.rig_of(rig)
+        described, usual = training.rig_of(rig, fine=segment)
     if isinstance(model := described.model, Sensor):
         from jaxeit.cli import flow
 
         case = "a capacitance sensor, whose prior is fitted directly in about a minute"
         refuse(case, minutes=minutes, steps=steps, background=background, shape=shape, ratio=ratio)
+        refuse(case, segment=segment)
         flow.train(described, paths, (empty, full), kinds, objects, radius, seed)
         print(f"Wrote {paths[0]} and {paths[1]}")
         return
     refuse("an EIT rig", flow=kinds, empty=empty, full=full)
     family: dict[str, Any] = {"shapes": [each.lower() for each in shape]} if shape else {}
     family |= {"ratios": [ratio]} if ratio else {}
-    phantoms = Phantoms(model.mesh, count=objects, radius=radius, **family)
-    budget: dict[str, Any] = {
-        "steps": steps,
-        "minutes": 10 if minutes is None and steps is None else minutes,
-    }
-    imager, history = train_imager(
+    family |= {"radius": radius} if radius else {}
+    steps_of: Any = (
+        (tank_phantoms, train_segmenter, segmenting.finish)
+        if segment
+        else (Phantoms, train_imager, training.finish)
+    )
+    make_phantoms, fit, finish = steps_of
+    phantoms = make_phantoms(model.mesh, count=objects, **family)
+    trained, history = fit(
         model,
-        0.03 if background is None else background,
+        usual if background is None else background,
         phantoms,
         seed=seed,
         checkpoint=paths[2],
-        **budget,
+        steps=steps,
+        minutes=10 if minutes is None and steps is None else minutes,
     )
-    imager = dataclasses.replace(imager, volts_per_unit=described.volts_per_unit)
-    print(training.finish(imager, history, phantoms, paths))
+    trained = dataclasses.replace(trained, volts_per_unit=described.volts_per_unit)
+    print(finish(trained, history, phantoms, paths))
     print(f"Wrote {paths[0]} and {paths[1]}")

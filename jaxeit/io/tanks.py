@@ -90,6 +90,15 @@ def read_tank(path: PathLike) -> TankFrame:
         return TankFrame(tank, protocol, voltages.T.ravel())
 
 
+def ktc2023_protocol() -> Protocol:
+    """As in KTC2023's files, which state currents a few percent from this: every other electrode
+    to the next of them, then all of those against four."""
+    even = np.arange(0, 32, 2)
+    against = [np.c_[even[even != sink], np.full(15, sink)] for sink in range(0, 32, 8)]
+    drives = np.concatenate([np.c_[even, np.roll(even, -1)], *against])
+    return Protocol.from_pairs(32, drives, np.c_[:31, 1:32], 1.465e-3, driven=True)
+
+
 def kit4_protocol() -> Protocol:
     """As in KIT4's files: skips of 0 to 3, then all against the first; every adjacent probe."""
     around = np.arange(16)

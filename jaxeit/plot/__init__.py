@@ -5,6 +5,7 @@ from jaxeit.plot.flows import animate, flow_sheet
 from jaxeit.plot.images import comparison, image, mesh, reconstruction, sheet
 from jaxeit.plot.posteriors import marginal, posterior_maps, posterior_sheet, trace
 from jaxeit.plot.pulses import pulse_sheet, waveforms
+from jaxeit.plot.segments import segmentation_sheet
 
 __all__ = [
     "animate",
@@ -17,6 +18,7 @@ __all__ = [
     "posterior_sheet",
     "pulse_sheet",
     "reconstruction",
+    "segmentation_sheet",
     "sheet",
     "trace",
     "waveforms",

@@ -28,7 +28,7 @@ def is_sound(mesh: Mesh, corners: Array) -> Array:
     return ((volumes * volumes[0] > 0) & ~is_flat(corners)).all()
 
 
-def gradients(corners: Array, cells: Indices, fields: Array) -> tuple[Vector, Array]:
+def gradients(corners: Numbers, cells: Indices, fields: Numbers) -> tuple[Vector, Numbers]:
     """Each component (E, K) of the gradients of (nodes, K) fields; and the cells' volumes."""
     hats, volumes = like(barycentric_gradients(corners), fields)
     rises = [fields[corner] - fields[cells[:, 0]] for corner in cells.T[1:]]
@@ -59,11 +59,11 @@ def one_each(values: Any, count: int, name: str, owner: str) -> Numbers:
     return array if array.shape else array * np.ones(count, array.dtype)
 
 
-def like(tree: Any, model: Array) -> Any:
-    """The arrays, each still real or complex, at the precision of `model`."""
-    real = jnp.finfo(model.dtype).dtype
+def like(tree: Any, model: Numbers) -> Any:
+    """The arrays, each still real or complex, at the precision of `model` and in its library."""
+    real, xp = jnp.finfo(model.dtype).dtype, np if isinstance(model, np.ndarray) else jnp
     return jax.tree.map(
-        lambda x: jnp.asarray(
+        lambda x: xp.asarray(
             x, jnp.promote_types(real, "complex64") if jnp.iscomplexobj(x) else real
         ),
         tree,

@@ -23,6 +23,7 @@ from jaxeit.fem import solve
 from jaxeit.fem.elements import contact_weights, stiffness_weights
 from jaxeit.fem.network import Network
 from jaxeit.mesh.core import Body, Mesh, checked_electrodes
+from jaxeit.mesh.structured import refined
 from jaxeit.model import ForwardModel, transformable
 from jaxeit.tomography.cells import (
     corners_of,
@@ -101,6 +102,14 @@ class EIT(ForwardModel):
         return Solution(self, *_solve(self, _checked(self, conductivity)))
 
     @transformable
+    def resistance(self, conductivity: Any) -> Array:
+        """(L, L) ohms, from balanced currents to the electrodes' potentials about their mean.
+
+        It answers every protocol at once.
+        """
+        return _resistance(self, _checked(self, conductivity))
+
+    @transformable
     def jacobian(self, conductivity: Any) -> Array:
         """(n, E) derivatives of the voltages by each cell's conductivity, in V/(S/m)."""
         return self.solve(conductivity).jacobian()
@@ -125,6 +134,11 @@ class EIT(ForwardModel):
             if not is_traced(model.mesh):
                 model.mesh.check_geometry()
         return model
+
+    def refined(self) -> "EIT":
+        """The same rig on a mesh whose cells' sides are halved, to simulate test data on."""
+        depth = None if self.unit == "S" or self.mesh.dimension == 3 else float(self.depth)
+        return EIT(*refined(self.body), self.protocol, self.contact_impedance, depth=depth)
 
     @property
     def electrodes(self) -> list[Indices]:
@@ -260,6 +274,18 @@ class Solution(eqx.Module):
 def _voltages(model: EIT, conductivity: Array) -> Array:
     coefficients, weights, validity = model._system(conductivity)
     return model._read(validity * solve.resistance(model._network, coefficients, weights))
+
+
+@jax.jit
+def _resistance(model: EIT, conductivity: Array) -> Array:
+    coefficients, weights, validity = model._system(conductivity)
+    return centred(validity * solve.resistance(model._network, coefficients, weights))
+
+
+def centred(resistance: Numbers) -> Numbers:
+    """A resistance matrix (..., L, L) about the electrodes' mean, whatever its ground was."""
+    resistance = resistance - resistance.mean(axis=-1, keepdims=True)
+    return resistance - resistance.mean(axis=-2, keepdims=True)
 
 
 @jax.jit

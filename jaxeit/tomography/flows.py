@@ -12,7 +12,8 @@ from jax import Array
 from jaxeit.arrays import Floats, Numbers, require_counts
 from jaxeit.mesh.core import Mesh
 from jaxeit.mesh.maps import Pixels
-from jaxeit.tomography.phantoms import MOST_OBJECTS, Objects, Phantoms, edge_widths, shape_depths
+from jaxeit.tomography.phantoms import MOST_OBJECTS, Phantoms, edge_widths
+from jaxeit.tomography.shapes import Objects, shape_depths
 
 KINDS = ("stratified", "core", "annular", "drops", "bubbles")
 _SHAPES = ("circle", "layer")

@@ -1,7 +1,7 @@
 """Known conductivities, to simulate measurements from."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,10 +13,8 @@ from jax.scipy.ndimage import map_coordinates
 from jaxeit.arrays import Floats, Numbers, require_positive
 from jaxeit.mesh.core import Mesh
 from jaxeit.mesh.maps import Pixels, wall_distances
+from jaxeit.tomography.shapes import RIPPLES, SHAPES, Objects, shape_depths
 
-SHAPES = ("circle", "triangle", "square", "hollow circle", "hollow square", "blob")
-HOLE = 0.55  # of a hollow shape's size
-RIPPLES = (0.16, 0.1, 0.05)  # deviations of a blob's radius, in its harmonics 2 to 4
 CANDIDATES, MOST_OBJECTS, GRID = 96, 16, 128
 
 
@@ -46,26 +44,19 @@ def ratio_of(contrast: Numbers) -> Numbers:
     return (1 + contrast) / (1 - contrast)
 
 
+def blended(contrasts: Numbers, shares: Numbers) -> tuple[Numbers, Numbers]:
+    """The `contrast` of a cell with this share of an object in it, and its slope by the share.
+
+    It lags behind the share, so that an object acts as it does on a mesh that follows its edge.
+    """
+    lag = 0.7 * abs(contrasts) + 0.3 * contrasts
+    divisors = 1 + lag * (1 - shares)
+    return contrasts * shares / divisors, contrasts * (1 + lag) / divisors**2
+
+
 def edge_widths(mesh: Mesh) -> Numbers:
     """(E,) metres over which an edge crosses each cell: the box that is as spread out as it."""
     return 1.07 * mesh.volumes**0.5
-
-
-class Objects(NamedTuple):
-    """One phantom, in K slots. A slot that is not used has the ratio 1.
-
-    Attributes:
-        centre, radius: (K, 2) and (K,) metres, of the circle around each object.
-        shape: (K,) places in the family's `shapes`.
-        ratio: (K,) conductivity over the background's.
-    """
-
-    centre: Array
-    radius: Array
-    angle: Array
-    shape: Array
-    ratio: Array
-    ripples: Array
 
 
 class Phantoms(eqx.Module):
@@ -175,46 +166,10 @@ class Phantoms(eqx.Module):
         return jnp.where(self.depths(objects, points) > 0, objects.ratio[:, None], 1).prod(axis=0)
 
     def on(self, objects: Objects, mesh: Mesh, blend: Any = 1.0) -> Array:
-        """(E,) the same in a mesh's cells. One that an edge crosses takes the mean `contrast`, so
+        """(E,) the same in a mesh's cells. One that an edge crosses is `blended`, so
         the voltages follow the object smoothly; with a `blend` of 0, its centre's value."""
         widths = (blend + 1e-9) * edge_widths(mesh)
         shares = (0.5 + self.depths(objects, mesh.centres) / widths).clip(0, 1)
         shares *= (objects.ratio != 1)[:, None]
-        return ratio_of(
-            (contrast(objects.ratio)[:, None] * shares / shares.sum(axis=0).clip(1)).sum(axis=0)
-        )
-
-
-def shape_depths(shapes: Sequence[str], objects: Objects, points: Numbers) -> Array:
-    """As `Phantoms.depths`, for objects whose `shape` is a place in `shapes`."""
-    x, y = (
-        (points[:, axis] - objects.centre[:, axis, None]) / objects.radius[:, None]
-        for axis in (0, 1)
-    )
-    cos, sin = jnp.cos(objects.angle)[:, None], jnp.sin(objects.angle)[:, None]
-    u, v = cos * x + sin * y, cos * y - sin * x
-    inward = [_depth(shape, u, v, objects.ripples) for shape in shapes]
-    chosen = inward[0]
-    for number, other in enumerate(inward[1:], 1):
-        chosen = jnp.where(objects.shape[:, None] == number, other, chosen)
-    return chosen * objects.radius[:, None]
-
-
-def _depth(shape: str, u: Array, v: Array, ripples: Array) -> Array:
-    """For a shape within the unit circle, or a `layer`: all below the centre."""
-    if shape == "layer":
-        return -v
-    if shape == "triangle":
-        return 0.5 - jnp.maximum(-v, 0.75**0.5 * abs(u) + v / 2)
-    if "square" in shape:
-        edge, reach = 0.5**0.5, jnp.maximum(abs(u), abs(v))
-    else:
-        edge, reach = 1.0, jnp.sqrt(u * u + v * v + 1e-12)
-    if shape == "blob":
-        u, v, outline = u / reach, v / reach, jnp.ones_like(reach)
-        cos, sin = u, v
-        for along, across in ripples.transpose(1, 2, 0)[..., None]:
-            cos, sin = cos * u - sin * v, cos * v + sin * u
-            outline += along * cos + across * sin
-        return outline / (1 + jnp.linalg.norm(ripples, axis=-1).sum(axis=1, keepdims=True)) - reach
-    return jnp.minimum(edge - reach, reach - HOLE * edge) if "hollow" in shape else edge - reach
+        parts = blended(contrast(objects.ratio)[:, None], shares / shares.sum(axis=0).clip(1))[0]
+        return ratio_of(parts.sum(axis=0))

@@ -1,6 +1,7 @@
 """Frames of voltages from a device."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,3 +36,11 @@ def electrodes_used(protocol: Protocol) -> Floats:
     """(n, L) whether each measurement drives or reads each electrode."""
     injection, probe = protocol.pairs.T
     return (protocol.currents.T[injection] != 0) | (protocol.probes.T[probe] != 0)
+
+
+def without_electrodes(voltages: Any, protocol: Protocol, electrodes: Iterable[int]) -> Floats:
+    """Frames (..., n) with NaN for each value that drives or reads these electrodes, from 0."""
+    lost = list(electrodes)
+    if not set(lost) <= set(range(protocol.electrodes)):
+        raise ValueError(f"The rig has only {protocol.electrodes} electrodes to leave out.")
+    return np.where(electrodes_used(protocol)[:, lost].any(axis=1), np.nan, voltages)

@@ -56,8 +56,11 @@ def from_arrays(arrays: Mapping[str, Floats]) -> EIT:
     )
 
 
-def rig_difference(known: EIT, given: EIT) -> str:
-    """How a rig differs from a known 2D one, beyond mesh, current, depth and contacts."""
+def rig_difference(known: EIT, given: EIT, slack: float = 1e-3) -> str:
+    """How a rig differs from a known 2D one, beyond mesh, current, depth and contacts.
+
+    Currents and probes may be off by the `slack`, as a share of the largest.
+    """
     ours, theirs = known.protocol, given.protocol
     if (ours.electrodes, len(ours)) != (theirs.electrodes, len(theirs)):
         return (
@@ -78,6 +81,6 @@ def rig_difference(known: EIT, given: EIT) -> str:
     for name, column in ("currents", 0), ("probes", 1):
         patterns = (getattr(each, name)[:, each.pairs[:, column]] for each in (ours, theirs))
         first, second = (each / abs(each).max() for each in patterns)
-        if (wrong := abs(first - second).max(axis=0) > 1e-3).any():
+        if (wrong := abs(first - second).max(axis=0) > slack).any():
             return f"value {wrong.argmax() + 1} of a frame is measured with other {name}"
     return "" if ours.magnitudes == theirs.magnitudes else "only one of them reports magnitudes"

@@ -12,7 +12,7 @@ from scipy import ndimage, optimize
 from jaxeit.arrays import Floats
 from jaxeit.mesh.core import Mesh
 from jaxeit.reconstruct.learned.canvas import RASTER, Canvas
-from jaxeit.tomography.phantoms import MOST_OBJECTS, edge_widths
+from jaxeit.tomography.phantoms import MOST_OBJECTS, blended, edge_widths
 
 #: From the (E,) contrasts in a mesh's cells to (k,) values, and a function for their (k, E) slopes.
 Response = Callable[[Floats], tuple[Floats, Callable[[], Floats]]]
@@ -36,18 +36,13 @@ def fit_circles(logits: Floats, canvas: Canvas, mesh: Mesh, misfits: Response) -
     if not len(first):
         return None
     (extreme,), centres, widths = canvas.extremes, mesh.centres, edge_widths(mesh)
-    # A cell that an edge crosses takes less than its share of the contrast. These factors make
-    # circles act as they do on a mesh that follows them, to 4% of a cell.
-    lag = extreme if extreme > 0 else -0.4 * extreme
     known: dict[bytes, tuple[Floats, Callable[[], Floats]]] = {}
 
     def model(steps: Floats) -> tuple[Floats, Callable[[], Floats]]:
         if steps.tobytes() not in known:
             depths, slopes = _depths(first + SPREAD * pixel * steps.reshape(-1, 3), centres)
             shares = (0.5 + depths / widths).clip(0, 1)
-            covered = shares.sum(axis=0).clip(max=1)
-            divisors = 1 + lag * (1 - covered)
-            contrasts, by_share = extreme * covered / divisors, extreme * (1 + lag) / divisors**2
+            contrasts, by_share = blended(extreme, shares.sum(axis=0).clip(max=1))
             by_depth = ((shares > 0) & (shares < 1)) * by_share / widths
             by_step = (SPREAD * pixel * by_depth[:, None] * slopes).reshape(len(steps), -1).T
             values, by_cell = misfits(contrasts)

@@ -16,7 +16,6 @@ from jaxeit.reconstruct.noise import error_scales
 from jaxeit.tomography.eit import EIT
 from jaxeit.tomography.symmetry import symmetries
 
-MOST_ELECTRODES = 64
 LEAST_SPARE = 8  # values beyond the independent ones, to measure the noise by
 KNEE = 0.2  # of a voltage's size
 

@@ -175,11 +175,7 @@ class LearnedImager:
     @staticmethod
     def load(path: PathLike) -> "LearnedImager":
         details, arrays = storage.fetch(path, *FORMAT)
-        parts: Any = (
-            kind(*(arrays[f"{kind.__name__.lower()}/{name}"] for name in kind._fields))
-            for kind in (Calibration, Encoding, Canvas)
-        )
-        calibration, encoding, canvas = parts
+        calibration, encoding, canvas = storage.tuples(arrays, Calibration, Encoding, Canvas)
         sizes: Any = tuple(details["sizes"])
         shapes = blank(GatedNetwork, encoding.inputs, canvas.outputs, *sizes)[1]
         learned = storage.with_leaves(Learned(calibration, encoding, canvas, shapes), arrays)

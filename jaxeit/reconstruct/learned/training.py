@@ -4,7 +4,6 @@ import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,15 +15,15 @@ from jaxeit.learn.datasets import generate
 from jaxeit.learn.networks import GatedNetwork, built, weights_of
 from jaxeit.learn.trainer import History, train
 from jaxeit.reconstruct.learned.canvas import Canvas
-from jaxeit.reconstruct.learned.encoding import MOST_ELECTRODES, Calibration, Encoding
+from jaxeit.reconstruct.learned.encoding import Calibration, Encoding
 from jaxeit.reconstruct.learned.imager import Learned, LearnedImager
+from jaxeit.reconstruct.learned.loss import cross_entropy, in_single, require_trainable
 from jaxeit.tomography.eit import EIT
-from jaxeit.tomography.phantoms import Objects, Phantoms
+from jaxeit.tomography.phantoms import Phantoms
+from jaxeit.tomography.shapes import Objects
 
 BATCH, PARTS, STEPS_PER_ROUND = 512, 32, 100
 FRESH, RIGS, VALIDATION = 4096, 8, 1024  # phantoms for each round; rigs that share them; phantoms
-PROBED = 32  # points along each side at which a step compares the images
-MOST_CELLS = 50_000
 
 
 @dataclass(frozen=True)
@@ -79,14 +78,9 @@ def train_imager(
     began, phantoms, errors = time.monotonic(), phantoms or Phantoms(model.mesh), errors or Errors()
     require_positive(background=background, model_error=errors.model)
     require_counts(width=width, depth=depth)
-    if model.protocol.electrodes > MOST_ELECTRODES or len(model.mesh.cells) > MOST_CELLS:
-        raise ValueError(
-            f"Training takes up to {MOST_ELECTRODES} electrodes and {MOST_CELLS:,} cells."
-        )
+    require_trainable(model)
     if training.get("batch", BATCH) % PARTS:
         raise ValueError(f"The batch must be a multiple of {PARTS}.")
-    if np.iscomplexobj(model.contact_impedance):
-        raise ValueError("Images are made from real voltages and contacts: pass the real parts.")
     calibration = Calibration.of(model, background, errors.relative)
 
     def examples(split: str, number: int, count: int) -> _Examples:
@@ -104,7 +98,7 @@ def train_imager(
         return jax.tree.map(lambda *each: np.concatenate(each), *parts)
 
     def reduced(examples: _Examples) -> Any:
-        return _single(_Examples(examples.objects, examples.changes @ encoding.basis))
+        return in_single(_Examples(examples.objects, examples.changes @ encoding.basis))
 
     first = examples("train", 0, FRESH)
     encoding, canvas = (
@@ -123,7 +117,7 @@ def train_imager(
     }
     network, history = train(
         network,
-        Partial(_loss, errors, *_single((phantoms, encoding, canvas))),
+        Partial(_loss, errors, *in_single((phantoms, encoding, canvas))),
         lambda number: reduced(examples("train", number, FRESH) if number else first),
         validation,
         seed=seed,
@@ -169,14 +163,14 @@ def _loss(
     batch: _Examples,
     key: Array,
 ) -> Array:
-    """Cross-entropy on a grid that shifts from step to step, for moved and noisy copies."""
+    """For moved and noisy copies."""
     (count, size), keys = batch.changes.shape, jax.random.split(key, 4)
     random = jax.random.uniform(keys[0], (2, count), jnp.float32)
     normals = jax.random.normal(keys[1], (count, size + 1), jnp.float32)
     # The batch is drawn at random, so each of its parts can take one symmetry.
     which = (np.arange(PARTS) + jax.random.randint(keys[3], (), 0, 2**16)) % len(encoding.moves)
-    parts = jax.tree.map(lambda x: x.reshape(PARTS, -1, *x.shape[1:]), batch)
-    coordinates = (parts.changes @ jnp.asarray(encoding.actions)[which].mT).reshape(count, size)
+    parts = batch.changes.reshape(PARTS, -1, size)
+    coordinates = (parts @ jnp.asarray(encoding.actions)[which].mT).reshape(count, size)
 
     snr = errors.snr[0] + random[0] * (errors.snr[1] - errors.snr[0])
     share = errors.model[0] * (errors.model[1] / errors.model[0]) ** random[1]
@@ -185,27 +179,5 @@ def _loss(
     left = 10 ** (-snr / 10) * jnp.exp(normals[:, -1] * (2 / max(encoding.spare, 1)) ** 0.5)
     features = encoding.features(coordinates + jnp.sqrt(variance)[:, None] * normals[:, :-1], left)
 
-    across, down = (jnp.arange(PROBED) + jax.random.uniform(keys[2], (2, 1), jnp.float32)) / PROBED
-    logits = canvas.spline(network(features), across, down).reshape(count, -1, PROBED**2)
-    points = canvas.points(across, down).reshape(-1, 2)
-    origins = (points - encoding.moves[:, None, :, 2]) @ encoding.moves[:, :, :2]
-
-    def labels(objects: Objects, points: Array) -> Any:
-        # One object at a time, which XLA fuses into a single vectorised pass.
-        each = (
-            jax.tree.map(lambda x, k=k: x[k : k + 1], objects) for k in range(len(objects.ratio))
-        )
-        return sum(canvas.labels(x.ratio) * (phantoms.depths(x, points) > 0) for x in each)
-
-    wanted = jax.vmap(jax.vmap(labels, (0, None)))(parts.objects, origins[which]).reshape(
-        logits.shape
-    )
-    top = jax.lax.stop_gradient(logits.max(axis=1).clip(0))
-    normaliser = top + jnp.log(jnp.exp(-top) + jnp.exp(logits - top[:, None]).sum(axis=1))
-    is_near = phantoms.clearance(points) > -0.03 * (canvas.extent[1] - canvas.extent[0])
-    return ((normaliser - (wanted * logits).sum(axis=1)) * is_near).sum() / (count * is_near.sum())
-
-
-def _single(tree: Any) -> Any:
-    """With its floats in single precision."""
-    return jax.tree.map(lambda x: x.astype(np.float32) if eqx.is_inexact_array(x) else x, tree)
+    moves = jnp.repeat(jnp.asarray(encoding.moves)[which], count // PARTS, axis=0)
+    return cross_entropy(canvas, phantoms, network(features), batch.objects, moves, keys[2])

@@ -1,0 +1,1 @@
+"""Label a tank as background, resistive and conductive."""

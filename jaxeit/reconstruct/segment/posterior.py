@@ -1,0 +1,53 @@
+"""From the network's drawing and a frame's evidence to weighted samples, and from those to labels."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from jaxeit.arrays import Floats
+from jaxeit.reconstruct.segment.outlines import Likelihood, Outliner
+from jaxeit.reconstruct.segment.score import best_mask
+
+MODEL_ERROR = 2e-4  # of each reading, as a share of all readings' norm
+COOLING = 0.05  # the rise in misfit, over the best sample's, that divides a weight by e
+NETWORK_SHARE = 0.3  # of the probabilities
+
+
+class Samples(NamedTuple):
+    """(S, C, modes + 1) `weights` for an `Outliner`, (S,) `shares` that sum to 1, and the least
+    misfit, in deviations."""
+
+    weights: Floats
+    shares: Floats
+    misfit: float
+
+
+def draw(outliner: Outliner, count: int) -> Floats:
+    """(count, C, modes + 1) in opposite pairs, the same every time."""
+    normals = np.random.default_rng(0).normal(size=(-(-count // 2), 1, *outliner.shape))
+    return (normals * np.array([1, -1])[:, None, None]).reshape(-1, *outliner.shape)[:count]
+
+
+def refined(outliner: Outliner, probits: Floats, likelihood: Likelihood, drawn: Floats) -> Samples:
+    """The drawn samples, each fitted to the readings."""
+    error = np.hypot(1, MODEL_ERROR * np.linalg.norm(likelihood.readings))
+    reader, readings = (each / error for each in likelihood)
+    random, fits, misfits = np.random.default_rng(1), [], []
+    for each in drawn:
+        # What the best sample so far could not explain is taken for noise.
+        noise = np.sqrt(max(1, min(misfits))) if len(misfits) >= 4 else 1
+        noisy = readings / noise + random.normal(size=len(readings))
+        fits.append(outliner.fit(probits, Likelihood(reader / noise, noisy), each))
+        misfits.append(np.mean((readings - reader @ fits[-1].transfers) ** 2))
+    least = min(misfits)
+    shares = softmax(-np.array(misfits) / (COOLING * max(1, least)))
+    return Samples(np.array([fit.weights for fit in fits]), shares, float(np.sqrt(least)))
+
+
+def decided(chances: Floats, masks: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    """For (C, size, size) chances and (S, C, size, size) samples: the masks that score best against
+    them, of which none overlaps a likelier one; and their (C,) expected scores."""
+    chances = chances * (np.arange(len(chances))[:, None, None] == chances.argmax(axis=0))
+    best = [best_mask(each, masks[:, number], shares) for number, each in enumerate(chances)]
+    return np.array([mask for mask, _ in best]), np.array([score for _, score in best])
