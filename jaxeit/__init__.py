@@ -7,6 +7,7 @@ in `_api.py` and load on first use, so that the command line starts quickly.
 import os
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if "JAX_ENABLE_X64" not in os.environ:
@@ -60,7 +61,7 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name in ("plot", "storage"):
+        if name.isidentifier() and find_spec(f"jaxeit.{name}"):
             return import_module(f"jaxeit.{name}")
         if name in _APART:
             return getattr(import_module(f"jaxeit.{_APART[name]}"), name)

@@ -14,6 +14,7 @@ from jaxeit.io.waves import read_waves
 from jaxeit.learn.datasets import Dataset, add_noise, generate
 from jaxeit.learn.elm import ELM
 from jaxeit.mesh import *
+from jaxeit.paths import wide_steps
 from jaxeit.reconstruct import *
 from jaxeit.reconstruct.segment.score import segmentation_score
 from jaxeit.reconstruct.segment.trials import simulate_trials

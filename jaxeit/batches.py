@@ -10,13 +10,16 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from jaxeit import hosts
 from jaxeit.arrays import is_traced
 from jaxeit.fingerprints import fingerprint
 from jaxeit.model import WIDE_VECTORS, inside_transformation
+from jaxeit.paths import carried, is_wide
 from jaxeit.progress import progress
 
 CHUNK_BYTES = 2**22
 MAX_CHUNK = 512
+WIDENING, WORK_BYTES = 16, 2**32  # on an accelerator: of those two; the most working memory
 # Each core has its own chunk, so an operation that is split between threads would only wait.
 ONE_THREAD = {
     "xla_cpu_multi_thread_eigen": False,
@@ -25,9 +28,14 @@ ONE_THREAD = {
 
 
 def simulate(
-    model: Callable[[Any], Any], stack: Any, *, chunk: int | None = None, strict: bool = True
+    model: Callable[[Any], Any],
+    stack: Any,
+    *,
+    chunk: int | None = None,
+    strict: bool = True,
+    alone: bool = False,
 ) -> Any:
-    """Apply a forward model along the leading axis of `stack`, on every core and local device.
+    """Apply a forward model along the leading axis of `stack`, on every core, device and host.
 
     Choose it over `jax.vmap` for many samples: working memory does not grow with their number,
     and progress shows. A sample that the model would refuse alone raises the same error here,
@@ -37,6 +45,7 @@ def simulate(
         stack: an array, such as conductivities (samples, E), or a pytree of them.
         chunk: samples per compiled call; by default about 4 MB of them.
         strict: if false, a sample that the model would refuse is NaN.
+        alone: whether this host does all of it. Else every host must make the same call.
 
     Returns:
         The model's results, stacked as NumPy arrays; inside a transformation, as JAX arrays.
@@ -50,12 +59,25 @@ def simulate(
     count = len(leaves[0])
     if chunk is not None and chunk < 1:
         raise ValueError(f"A chunk must hold at least one sample, not {chunk}.")
-    devices = jax.local_devices()
-    workers = max(len(devices), _cores() if devices[0].platform == "cpu" else 1)
-    size = chunk or _chunk_size(count, _sample_bytes(stack), workers)
     if inside_transformation():
+        size = chunk or _chunk_size(count, _sample_bytes(stack), _workers())
         return jax.lax.map(lambda sample: model(sample), stack, batch_size=size)
+    if alone or jax.process_count() == 1:
+        return _on_this_host(model, stack, chunk, strict)
 
+    each = -(-count // jax.process_count())
+    share = _rows(stack, jax.process_index() * each, each)
+    results = hosts.joined(_on_this_host(model, share, chunk, False))
+    results = jax.tree.map(lambda x: np.array(x[:count]), results)
+    if strict:  # on every host alike, so that none is left waiting
+        _explain_failures(model, stack, results, slice(0, count))
+    return results
+
+
+def _on_this_host(model: Callable[[Any], Any], stack: Any, chunk: int | None, strict: bool) -> Any:
+    count, workers, wide = len(jax.tree.leaves(stack)[0]), _workers(), is_wide()
+    same_path = carried()
+    size = chunk or _chunk_size(count, _sample_bytes(stack), workers)
     # Split the model once; `filter_jit` would do it for each chunk, holding the interpreter's lock.
     parts, structure = jax.tree.flatten(model)
     arrays = [part if eqx.is_array(part) else None for part in parts]
@@ -68,20 +90,19 @@ def simulate(
     outputs = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), shapes)
     if chunk is None:  # results may be far larger than the parameters
         size = min(size, _chunk_size(count, _sample_bytes(outputs) // 4, workers))
+    if chunk is None and wide and count > 1:  # and so may the work
+        needs = _apply.lower(static, arrays, sample).compile().memory_analysis()
+        each = needs.temp_size_in_bytes / len(jax.tree.leaves(sample)[0]) if needs else 0
+        size = min(size, _power_of_two(WORK_BYTES * jax.local_device_count() // max(each, 1)))
 
     def run(start: int) -> None:
-        # The last chunk repeats its final sample, so that one shape is compiled.
         rows = slice(start, start + size)
-        taken = rows if rows.stop <= count else np.arange(start, rows.stop).clip(max=count - 1)
-        with jax.default_device(devices[start // size % len(devices)]):
-            results = _apply(static, arrays, jax.tree.map(lambda x: x[taken], stack))
-        blank = False
+        with same_path():
+            results = _apply(static, arrays, _rows(stack, start, size))
         for whole, part in zip(jax.tree.leaves(outputs), jax.tree.leaves(results), strict=True):
             whole[rows] = np.asarray(part)[: count - start]
-            if strict and not hasattr(outputs, "converged"):
-                blank = blank | np.isnan(whole[rows]).all(axis=tuple(range(1, whole.ndim)))
-        for row in np.flatnonzero(blank):
-            _call_alone(model, stack, start + int(row))
+        if strict:
+            _explain_failures(model, stack, outputs, rows)
 
     starts = range(0, count, size)
     pool = ThreadPoolExecutor(workers)  # compiled calls release the interpreter's lock
@@ -96,11 +117,26 @@ def simulate(
 @partial(jax.jit, static_argnums=0, compiler_options=ONE_THREAD | WIDE_VECTORS)
 def _apply(static: Any, arrays: list[Any], samples: Any) -> Any:
     structure, others, _ = static
-    model = structure.unflatten(eqx.combine(arrays, list(others)))
-    return jax.vmap(lambda sample: model(sample))(samples)
+
+    def apply(arrays: list[Any], sample: Any) -> Any:
+        return structure.unflatten(eqx.combine(arrays, list(others)))(sample)
+
+    return hosts.mapped(apply, arrays, samples, jax.local_devices())
 
 
-def _cores() -> int:
+def _rows(stack: Any, start: int, size: int) -> Any:
+    """Past the end the last sample repeats, so that one shape is compiled."""
+    count = len(jax.tree.leaves(stack)[0])
+    rows = np.arange(start, start + size).clip(max=count - 1)
+    return jax.tree.map(
+        lambda x: x[slice(start, start + size) if start + size <= count else rows], stack
+    )
+
+
+def _workers() -> int:
+    """Threads. Several devices share each chunk instead."""
+    if jax.default_backend() != "cpu" or jax.local_device_count() > 1:
+        return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -109,15 +145,24 @@ def _sample_bytes(stack: Any) -> int:
 
 
 def _chunk_size(count: int, sample_bytes: int, workers: int) -> int:
-    """A power of two, so that few sizes are ever compiled, that gives every worker several."""
-    share = max(count // (8 * workers), min(64, count // workers))
-    most = min(MAX_CHUNK, CHUNK_BYTES // max(sample_bytes, 1), share)
-    return 2 ** (max(most, 4).bit_length() - 1)
+    """One that gives every worker several; or, on an accelerator, that keeps it full."""
+    widening = jax.local_device_count() * (WIDENING if is_wide() else 1)
+    share = max(count // (8 * workers), min(64 * widening, count // workers))
+    return _power_of_two(min(share, widening * min(MAX_CHUNK, CHUNK_BYTES // max(sample_bytes, 1))))
 
 
-def _call_alone(model: Callable[[Any], Any], stack: Any, row: int) -> None:
+def _power_of_two(most: float) -> int:
+    """So that few sizes are ever compiled."""
+    return 2 ** (max(int(most), 4).bit_length() - 1)
+
+
+def _explain_failures(model: Callable[[Any], Any], stack: Any, outputs: Any, rows: slice) -> None:
     """Compiled code answers bad input with NaN. Called alone, the model names the cause."""
-    try:
-        model(jax.tree.map(lambda x: x[row], stack))
-    except ValueError as error:
-        raise ValueError(f"Sample {row}: {error}") from None
+    blank = False
+    for whole in [] if hasattr(outputs, "converged") else jax.tree.leaves(outputs):
+        blank = blank | np.isnan(whole[rows]).all(axis=tuple(range(1, whole.ndim)))
+    for row in rows.start + np.flatnonzero(blank):
+        try:
+            model(jax.tree.map(lambda x, row=row: x[row], stack))
+        except ValueError as error:
+            raise ValueError(f"Sample {row}: {error}") from None

@@ -14,6 +14,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxeit.arrays import Fixed, Indices
+from jaxeit.paths import is_wide
 
 Function = Callable[..., Any]
 
@@ -21,6 +22,8 @@ Function = Callable[..., Any]
 def as_one_routine(function: Function) -> Function:
     """XLA's CPU backend dispatches each step of a loop apart, which is far slower here, unless it
     takes the loop for a small one. These attributes say so, for this call alone."""
+    if is_wide():
+        return function
 
     # JAX 0.10 aborts on a routine with constant arguments, hence the barrier; empty arrays are
     # constants even so, and stay outside. It aborts on an unused argument, and fails on a routine
@@ -43,7 +46,7 @@ def as_one_routine(function: Function) -> Function:
 def one_at_a_time(function: Function) -> Function:
     """On a CPU, make `vmap` run its samples in turn: each stays in the cache, and stops iterating
     when it is done. An accelerator takes them side by side."""
-    if jax.default_backend() != "cpu":
+    if is_wide():
         return function
     call = custom_vmap(function)
 
@@ -62,12 +65,14 @@ def one_at_a_time(function: Function) -> Function:
 def read_at(array: Array, indices: Indices) -> tuple[Array, Array]:
     """`array, array[indices]`. Go on with the array returned: reverse mode then adds to its
     cotangent in place, where plain indexing would fill a new one."""
-    return tuple(_read.bind(array, indices=Fixed(indices.astype(np.uint32))))
+    read = _gather if is_wide() else _read.bind
+    return tuple(read(array, indices=Fixed(indices.astype(np.uint32))))
 
 
 def add_at(array: Array, indices: Indices, values: Array) -> Array:
     """`array.at[indices].add(values)`, in a form that a routine can hold under every JAX."""
-    return _add.bind(array, values, indices=Fixed(indices.astype(np.uint32)))
+    add = _scatter if is_wide() else _add.bind
+    return add(array, values, indices=Fixed(indices.astype(np.uint32)))
 
 
 # The two are linear, and each is the other's transpose. The axes of any `vmap` trail.
@@ -120,10 +125,8 @@ _read.def_abstract_eval(
     lambda array, indices: (array, array.update(shape=(len(indices.values), *array.shape[1:])))
 )
 _add.def_abstract_eval(lambda array, _, indices: array)
-mlir.register_lowering(_read, mlir.lower_fun(_gather, multiple_results=True))
-mlir.register_lowering(_read, mlir.lower_fun(_gather_apart, multiple_results=True), "cpu")
-mlir.register_lowering(_add, mlir.lower_fun(_scatter, multiple_results=False))
-mlir.register_lowering(_add, mlir.lower_fun(_scatter_by_loop, multiple_results=False), "cpu")
+mlir.register_lowering(_read, mlir.lower_fun(_gather_apart, multiple_results=True))
+mlir.register_lowering(_add, mlir.lower_fun(_scatter_by_loop, multiple_results=False))
 ad.deflinear2(
     _read, lambda pair, _, indices: [_add.bind(*map(ad.instantiate_zeros, pair), indices=indices)]
 )

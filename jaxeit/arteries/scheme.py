@@ -21,6 +21,7 @@ from jaxeit.arteries.failures import Cause
 from jaxeit.arteries.grid import Grid
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.wall import Wall, friction, wall_at
+from jaxeit.paths import is_wide
 from jaxeit.routines import add_at, as_one_routine, one_at_a_time, read_at
 
 #: Reverse mode stores the state at every step of a beat, or past this size only at some.
@@ -151,7 +152,10 @@ def watched_beat(grid: Grid, given: Coefficients, state: State) -> tuple[State, 
 
     def advance(carry: tuple[State, Array], now: tuple[Array, ...]) -> tuple[tuple, Array]:
         (state, broken), (drive, stamp, is_due) = carry, now
-        broken = lax.cond(is_due, watch, lambda broken, *_: broken, broken, state, stamp)
+        if is_wide():  # a branch would make the device wait for the host at every step
+            broken = jnp.where(is_due, watch(broken, state, stamp), broken)
+        else:
+            broken = lax.cond(is_due, watch, lambda broken, *_: broken, broken, state, stamp)
         state, record = step(grid, given, state, drive)
         return (state, broken), record
 

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from jaxeit.cli.cache import keep_compiled_code
 from jaxeit.cli.lung import lung
 from jaxeit.cli.personalise import personalise
 from jaxeit.cli.pulse import pulse
@@ -56,10 +57,34 @@ def demo(
     print(f"{report}Wrote {paths[0]} and {paths[1]}")
 
 
+@app.command()
+def check(
+    batch: Annotated[
+        int | None, typer.Option(min=1, max=65536, help="Samples; 4096 on an accelerator, else 4.")
+    ] = None,
+) -> None:
+    """Check both solvers on this machine's GPU or TPU against its CPU, and time them."""
+    import jax
+
+    from jaxeit.apps.selfcheck import rows
+
+    is_cpu = jax.default_backend() == "cpu"
+    print(f"{jax.device_count()} x {jax.devices()[0].device_kind}, JAX {jax.__version__}")
+    if is_cpu:
+        print("There is no accelerator, so its paths run on the CPU, which they do not suit.")
+    passed = True
+    for row in rows(batch or (4 if is_cpu else 4096)):
+        print(row, flush=True)
+        passed &= row.passed
+    if not passed:
+        raise ValueError("Some results are wrong on this device. Set JAX_PLATFORMS=cpu.")
+
+
 def main() -> None:
     """The program's entry point."""
     # Searching JAX's and matplotlib's many lasting objects for cycles would take a second.
     gc.set_threshold(200_000)
+    keep_compiled_code()
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         run(sys.argv[1:])

@@ -1,6 +1,7 @@
 """`jaxeit train`."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,8 +42,11 @@ def train(
     empty: Annotated[Path | None, Option(help=EMPTY)] = None,
     full: Annotated[Path | None, Option(help=FULL)] = None,
     seed: Annotated[int, Option(min=0, help="For the phantoms and the first weights.")] = 0,
+    slurm: Annotated[bool, Option("--slurm", help="Share the work among a job's tasks.")] = False,
 ) -> None:
     """Train a network for a rig, or a sensor's prior, on simulations. Run it again to resume."""
+    if slurm:
+        _join_the_job()
     from jaxeit.apps import segment as segmenting
     from jaxeit.apps import training
     from jaxeit.files import guarding
@@ -86,3 +90,11 @@ def train(
     trained = dataclasses.replace(trained, volts_per_unit=described.volts_per_unit)
     print(finish(trained, history, phantoms, paths))
     print(f"Wrote {paths[0]} and {paths[1]}")
+
+
+def _join_the_job() -> None:
+    import jax
+
+    if "SLURM_STEP_NODELIST" not in os.environ:
+        raise ValueError("--slurm needs to be run by `srun`.")
+    jax.distributed.initialize(cluster_detection_method="slurm")

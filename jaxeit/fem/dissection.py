@@ -20,7 +20,7 @@ def dissect(graph: sp.csr_array) -> Indices:
     """
     size = graph.shape[0]
     landmarks, shares = (6, (0.4, 0.5, 0.6)) if size < 10_000 else (4, (0.5,))
-    directions = _directions(graph, landmarks)
+    orders = directions(graph, landmarks)
     starts, ends = graph.nonzero()
     part, is_open, levels = np.zeros(size, np.int64), np.ones(size, bool), []
     while is_open.any():
@@ -29,8 +29,8 @@ def dissect(graph: sp.csr_array) -> Indices:
         starts, ends = starts[inside], ends[inside]
         firsts, least = np.cumsum(counts) - counts, np.full(len(counts), np.inf)
         labels, place = np.full(size, SEPARATOR), np.empty(size, np.int64)
-        for index, order in enumerate(directions):
-            directions[index] = order = order[np.argsort(part[order], kind="stable")]
+        for index, order in enumerate(orders):
+            orders[index] = order = order[np.argsort(part[order], kind="stable")]
             place[order] = np.arange(size) - firsts[part[order]]
             for share in shares:
                 low = place < share * counts[part]
@@ -50,7 +50,7 @@ def dissect(graph: sp.csr_array) -> Indices:
     return np.argsort(np.lexsort([graph.sum(axis=1), *levels[::-1]]))
 
 
-def _directions(graph: sp.csr_array, landmarks: int) -> list[Indices]:
+def directions(graph: sp.csr_array, landmarks: int) -> list[Indices]:
     """The nodes sorted by distance from far-flung landmarks, and by differences of two.
 
     These stand in for coordinates, so the order holds wherever the nodes are moved.

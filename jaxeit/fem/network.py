@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from jaxeit.arrays import Fixed, Indices
+from jaxeit.fem.fronts import Fronts, make_fronts
 from jaxeit.fem.ordering import order_nodes
 from jaxeit.fem.plan import Plan, make_plan
 
@@ -28,7 +29,7 @@ class Network(Fixed):
 
     def __init__(self, elements: Indices, terminals: int) -> None:
         super().__init__(np.r_[elements.ravel(), elements.shape[1], terminals])
-        self.size, self.terminals = int(elements.max()) + 1, terminals
+        self.size, self.terminals, self._elements = int(elements.max()) + 1, terminals, elements
         links = elements[:, corner_pairs(elements.shape[1])]
         keys = links.min(axis=2) * self.size + links.max(axis=2)
         distinct, edge_of_link = np.unique(keys, return_inverse=True)
@@ -36,9 +37,17 @@ class Network(Fixed):
         self.edges = np.stack(np.divmod(distinct, self.size), axis=1)
         self.edge_of_link = edge_of_link.reshape(keys.shape)
         self._ordering = order_nodes(self.edges, self.size, self.size - terminals)
-        # Four doubles fill a vector. Larger tiles lose to padding, until the tables grow large.
+
+    @cached_property
+    def tiled_plan(self) -> Plan:
+        """Four doubles fill a vector. Larger tiles lose to padding, until the tables grow large."""
         tile = 4 if self._ordering.multiplications < 300_000_000 else 8
-        self.tiled_plan = make_plan(self.edges, self._ordering, terminals, tile=tile, unroll=2)
+        return make_plan(self.edges, self._ordering, self.terminals, tile=tile, unroll=2)
+
+    @cached_property
+    def fronts(self) -> Fronts:
+        """The plan for an accelerator."""
+        return make_fronts(self._elements, self.edges, self.terminals)
 
     @cached_property
     def scalar_plan(self) -> Plan:

@@ -14,21 +14,22 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxeit.fem import kernels, lanes
+from jaxeit.fem import kernels, lanes, wide
 from jaxeit.fem.network import Network
 from jaxeit.linear_map import linear_map
+from jaxeit.paths import is_wide
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def resistance(network: Network, coefficients: Array, weights: Array) -> Array:
     """(terminals, terminals) ohms: the last rows of `fields`, at less cost."""
-    return lanes.run(kernels.resistance, network, coefficients, weights)
+    return _run("resistance", network, coefficients, weights)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def fields(network: Network, coefficients: Array, weights: Array) -> Array:
     """(nodes, terminals) volts, for one ampere from each terminal to the ground."""
-    return lanes.run(kernels.fields, network, coefficients, weights)
+    return _run("fields", network, coefficients, weights)
 
 
 @partial(resistance.defjvp, symbolic_zeros=True)
@@ -52,10 +53,16 @@ def _fields_jvp(network: Network, primals: Any, tangents: Any) -> tuple[Array, A
     d_fields = lax.custom_linear_solve(
         lambda u: _currents(network, conductances, u.at[-1].set(0)).at[-1].set(u[-1]),
         -_currents(network, change, unit_fields).at[-1].set(0),
-        lambda _, currents: lanes.run(kernels.potentials, network, *constants, currents),
+        lambda _, currents: _run("potentials", network, *constants, currents),
         symmetric=True,
     )
     return unit_fields, d_fields
+
+
+def _run(kernel: str, network: Network, *arrays: Array) -> Array:
+    if is_wide():
+        return getattr(wide, kernel)(network, *arrays)
+    return lanes.run(getattr(kernels, kernel), network, *arrays)
 
 
 def _edge_conductances(network: Network, coefficients: Array, weights: Array) -> Array:
@@ -77,19 +84,23 @@ def _currents(network: Network, conductances: Array, potentials: Array) -> Array
 def _energy(network: Network, coefficients: Array, potentials: Array, weights: Array) -> Array:
     """U.T K U."""
     drops = _drops(network, potentials)
-    return drops.T @ (_edge_conductances(network, coefficients, weights)[:, None] * drops)
+    flows = _edge_conductances(network, coefficients, weights)[:, None] * drops
+    return jnp.matmul(drops.T, flows, precision="highest")
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _element_powers(network: Network, mixing: Array, potentials: Array, weights: Array) -> Array:
     """The transpose of `_energy` in its coefficients: the hot part of a gradient."""
+    if is_wide():
+        return _transposed_energy(network, mixing, potentials, weights)
     return lanes.run(kernels.element_powers, network, potentials, weights, mixing)
 
 
 @_element_powers.defjvp
 def _element_powers_jvp(network: Network, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    def by_transposition(mixing: Array, potentials: Array, weights: Array) -> Array:
-        energy = partial(_energy, network, potentials=potentials, weights=weights)
-        return jax.linear_transpose(energy, weights[:, 0])(mixing)[0]
+    return jax.jvp(partial(_transposed_energy, network), primals, tangents)
 
-    return jax.jvp(by_transposition, primals, tangents)
+
+def _transposed_energy(network: Network, mixing: Array, potentials: Array, weights: Array) -> Array:
+    energy = partial(_energy, network, potentials=potentials, weights=weights)
+    return jax.linear_transpose(energy, weights[:, 0])(mixing)[0]

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxeit import storage
+from jaxeit import hosts, storage
 from jaxeit.arrays import Floats, Numbers
 from jaxeit.files import PathLike
 from jaxeit.infer import dream, laplace
@@ -97,9 +97,8 @@ def run(problem: Problem, plan: Plan, draws: int, checkpoint: PathLike | None) -
     for count in progress(counts, "Sampling"):
         walk, part = _advance(problem, plan, walk)
         parts.append(Draws(*(np.asarray(x)[max(plan.warmup - count, 0) :] for x in part)))
-        if checkpoint is not None and (
-            count == counts[-1] or time.monotonic() > saved + CHECKPOINT_SECONDS
-        ):
+        is_due = count == counts[-1] or time.monotonic() > saved + CHECKPOINT_SECONDS
+        if checkpoint is not None and is_due and hosts.is_first_host():
             arrays = storage.named_leaves(walk) | storage.named_leaves({"draws": joined()})
             storage.store(checkpoint, *CHECKPOINT, identity, arrays | {"signature": signature})
             saved = time.monotonic()
@@ -155,7 +154,8 @@ def _blank_starts(problem: Problem, plan: Plan) -> tuple[Gaussian, Floats, Float
 
 def _guide(problem: Problem, frame: Gaussian) -> dream.LogDensity:
     """The density that the sampler sees."""
-    return lambda point: problem.log_density(frame.colour(point), problem.stand_in)
+    density = hosts.spread(lambda problem, x: problem.log_density(x, problem.stand_in), problem)
+    return lambda point: density(frame.colour(point))
 
 
 @compiled_for_arrays
@@ -166,7 +166,7 @@ def _begin(
     state = plan.sampler.begin(_guide(problem, frame), positions, archive, other)
     densities = plan.sampler.place(state)[1]
     if problem.stand_in is not None:
-        densities = jax.vmap(problem.log_density)(frame.colour(positions))
+        densities = jax.vmap(hosts.spread(Problem.log_density, problem))(frame.colour(positions))
     return Walk(frame, state, densities, key, jnp.array(0, int))
 
 
@@ -188,7 +188,7 @@ def _advance(problem: Problem, plan: Plan, walk: Walk) -> tuple[Walk, Draws]:
         if problem.stand_in is not None:
             # Delayed acceptance: the steps are reversible for the stand-in, so together they are
             # one proposal, and the true model corrects it.
-            exact = jax.vmap(problem.log_density)(frame.colour(positions))
+            exact = jax.vmap(hosts.spread(Problem.log_density, problem))(frame.colour(positions))
             ratio = exact - density - (walk.log_density - sampler.place(walk.state)[1])
             stays = jnp.log(jax.random.uniform(verdict, (plan.chains,))) < ratio
             choose: Any = partial(jax.vmap(jnp.where), stays)

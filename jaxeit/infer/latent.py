@@ -25,25 +25,61 @@ def is_distribution(value: Any) -> bool:
     return hasattr(value, "log_prob") and hasattr(value, "support")
 
 
+class _Sorted(eqx.Module):
+    """A distribution with its arrays in order of name. NumPyro's order differs from process to
+    process, and hosts that compile different programs wait for each other for ever."""
+
+    rest: Any = eqx.field(static=True)
+    fields: dict[str, Any]
+
+    @staticmethod
+    def of(tree: Any) -> Any:
+        def convert(part: Any) -> Any:
+            if not is_distribution(part):
+                return part
+            names, (values, rest) = part.gather_pytree_data_fields(), part.tree_flatten()
+            if len(names) != len(values):  # it has an order of its own
+                return part
+            return _Sorted((type(part), rest), _Sorted.of(dict(zip(names, values, strict=True))))
+
+        return jax.tree.map(convert, tree, is_leaf=is_distribution)
+
+    @staticmethod
+    def restored(tree: Any) -> Any:
+        def convert(part: Any) -> Any:
+            if not isinstance(part, _Sorted):
+                return part
+            (kind, rest), fields = part.rest, _Sorted.restored(part.fields)
+            return kind.tree_unflatten(rest, [fields[x] for x in kind.gather_pytree_data_fields()])
+
+        return jax.tree.map(convert, tree, is_leaf=lambda part: isinstance(part, _Sorted))
+
+
 class Latent(eqx.Module):
     """Args:
     prior: a NumPyro distribution, or a dict of them.
     """
 
     layout: Layout = eqx.field(static=True)
-    parts: list[Any]
+    _parts: list[Any]
     #: For a part with no exact map: the centre and spread of its unconstrained values.
     affines: list[tuple[Floats, Floats] | None]
 
     def __init__(self, prior: Any) -> None:
-        self.parts = list(prior.values()) if isinstance(prior, Mapping) else [prior]
-        if not self.parts or not all(is_distribution(x) and not x.is_discrete for x in self.parts):
+        parts = list(prior.values()) if isinstance(prior, Mapping) else [prior]
+        if not parts or not all(is_distribution(x) and not x.is_discrete for x in parts):
             raise ValueError(
                 "A prior is a continuous NumPyro distribution, such as `dist.Uniform(low, high)`, "
                 "or a dict of them by name."
             )
         self.layout = Layout.of(prior, lambda part: part.shape())
-        self.affines = [None if _is_exact(part) else _affine(part) for part in self.parts]
+        self.affines = [None if _is_exact(part) else _affine(part) for part in parts]
+        self._parts = _Sorted.of(parts)
+
+    @property
+    def parts(self) -> list[Any]:
+        """The distributions."""
+        return _Sorted.restored(self._parts)
 
     @property
     def size(self) -> int:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxeit import storage
+from jaxeit import hosts, storage
 from jaxeit.arrays import Numbers, require_counts
 from jaxeit.batches import simulate
 from jaxeit.files import PathLike
@@ -25,18 +26,24 @@ SHARD_BYTES, MAX_BYTES = 2**26, 2**33
 
 
 def generate(
-    sample: Sample, count: int, split: str = "train", *, seed: int = 0, first: int = 0
+    sample: Sample,
+    count: int,
+    split: str = "train",
+    *,
+    seed: int = 0,
+    first: int = 0,
+    alone: bool = False,
 ) -> Any:
     """`count` samples, stacked, through `simulate`.
 
     Each depends on the seed, the split's name and its own number alone. So splits are disjoint, and
-    a dataset is the same however it is cut up.
+    a dataset is the same however it is cut up. `alone` is as for `simulate`.
     """
     require_counts(count=count)
     if count * _bytes_of(sample) > MAX_BYTES:
         raise ValueError(f"{count:,} samples would take over {MAX_BYTES:,} bytes. Use a `Dataset`.")
     stream = jax.random.fold_in(jax.random.key(seed), zlib.crc32(split.encode()))
-    return simulate(Partial(_numbered, sample, stream), first + np.arange(count))
+    return simulate(Partial(_numbered, sample, stream), first + np.arange(count), alone=alone)
 
 
 def add_noise(values: Numbers, snr: Numbers, key: Array) -> Array:
@@ -64,23 +71,27 @@ class Dataset:
     def write(
         folder: PathLike, sample: Sample, count: int, split: str = "train", *, seed: int = 0
     ) -> "Dataset":
-        """Generate the shards that the folder does not hold yet."""
+        """Generate the shards that the folder does not hold yet. Several hosts share them out."""
         require_counts(count=count)
-        probe = generate(sample, 4, split, seed=seed)
+        part = partial(generate, sample, split=split, seed=seed, alone=True)
+        probe = part(4)
         if not isinstance(probe, dict) or not all(
             isinstance(x, np.ndarray) for x in probe.values()
         ):
             raise ValueError("A sample that is stored must be a dict of arrays.")
         each = max(1, SHARD_BYTES // _bytes_of(sample))
         details = {"count": int(count), "each": each, "split": split, "seed": int(seed)}
-        if Dataset._path(folder, 0).exists():
-            stored, arrays = storage.fetch(Dataset._path(folder, 0), *FORMAT)
-            if stored != details or not _begins_with(arrays, probe):
+        if (path := min(Path(folder).glob("shard-[0-9]*.npz"), default=None)) is not None:
+            stored, arrays = storage.fetch(path, *FORMAT)
+            first = int(path.stem.removeprefix("shard-")) * each
+            if stored != details or not _begins_with(arrays, part(4, first=first)):
                 raise ValueError(f"{folder} holds another dataset. Choose another folder.")
-        for number, first in enumerate(progress(range(0, count, each), "Shards")):
-            if not (path := Dataset._path(folder, number)).exists():
-                part = generate(sample, min(each, count - first), split, seed=seed, first=first)
-                storage.store(path, *FORMAT, details, {f"sample/{k}": v for k, v in part.items()})
+        mine = range(0, count, each)[jax.process_index() :: jax.process_count()]
+        for first in progress(mine, "Shards"):
+            if not (path := Dataset._path(folder, first // each)).exists():
+                arrays = part(min(each, count - first), first=first)
+                storage.store(path, *FORMAT, details, {f"sample/{k}": v for k, v in arrays.items()})
+        hosts.wait_for_all("dataset")
         return Dataset(folder)
 
     def __call__(self, number: int) -> dict[str, Any]:

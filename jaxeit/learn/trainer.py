@@ -13,7 +13,7 @@ import optax
 from flax import nnx
 from jax import Array, lax
 
-from jaxeit import storage
+from jaxeit import hosts, storage
 from jaxeit.arrays import Floats, require_counts, require_positive
 from jaxeit.files import PathLike
 from jaxeit.learn.networks import Network
@@ -63,6 +63,8 @@ def train(
 ) -> tuple[Network, History]:
     """A copy of the network at its lowest validation loss, by AdamW on a cosine schedule.
 
+    Each device of each host takes a part of every batch.
+
     Args:
         loss: `loss(network, batch, key)`. The network is in training or in evaluation mode.
         data: a pytree of arrays with a leading axis of samples; or a function from a round's
@@ -81,8 +83,8 @@ def train(
     )
     require_positive(minutes=1 if minutes is None else minutes, learning_rate=learning_rate)
     settings = [steps, minutes, batch, learning_rate, weight_decay, steps_per_round, seed]
-    held = None if callable(data) else jax.device_put(data)
-    validation = jax.device_put(validation)
+    held = None if callable(data) else hosts.everywhere(data)
+    whole, validation = validation, [hosts.everywhere(part) for part in _parts(validation, batch)]
     optimiser = optax.chain(
         optax.clip_by_global_norm(1.0), optimiser or optax.adamw(1.0, weight_decay=weight_decay)
     )
@@ -91,7 +93,8 @@ def train(
         getattr(network := nnx.clone(network), mode)()
         graphs[mode], weights, others = _split(network)
     others, restore_keys = _with_plain_keys(others)
-    run, key = _Run(weights, others, optimiser.init(weights)), jax.random.key(seed)
+    run = hosts.everywhere(_Run(weights, others, optimiser.init(weights)))
+    key = jax.random.key(seed)
 
     def batch_loss(
         weights: Any, others: Any, mode: str, part: Any, key: Array
@@ -105,7 +108,7 @@ def train(
         rows = jax.random.randint(choice, (batch,), 0, _count(samples))
         part = samples if batch >= _count(samples) else jax.tree.map(lambda x: x[rows], samples)
         (value, others), slopes = jax.value_and_grad(batch_loss, has_aux=True)(
-            weights, others, "train", part, noise
+            weights, others, "train", hosts.split(part), noise
         )
         updates, state = optimiser.update(slopes, state, weights)
         rate = learning_rate * _schedule((count + 0.5) / total)
@@ -118,7 +121,7 @@ def train(
     one_step, many_steps = (jax.jit(each, compiler_options=WIDE_VECTORS) for each in (step, looped))
 
     def one_round(run: _Run, samples: Any, first: int, last: int, total: int) -> tuple[_Run, Any]:
-        carry, samples = (run, np.zeros(())), jax.device_put(samples)
+        carry = run, np.zeros(())
         if has_convolutions:
             for count in range(first, last):
                 carry = jax.block_until_ready(one_step(samples, total, count, carry))
@@ -128,19 +131,19 @@ def train(
 
     judge = jax.jit(lambda run, part: batch_loss(run.weights, run.others, "eval", part, key)[0])
     # Within a compiled loop, XLA trains a convolution forty times more slowly on a CPU.
-    has_convolutions = "conv_general" in str(judge.trace(run, _parts(validation, batch)[0]).jaxpr)
+    has_convolutions = "conv_general" in str(judge.trace(run, validation[0]).jaxpr)
 
-    def judged(run: _Run, samples: Any) -> float:
-        losses = (float(judge(run, part)) * _count(part) for part in _parts(samples, batch))
-        return sum(losses) / _count(samples)
+    def judged(run: _Run) -> float:
+        losses = [float(judge(run, part)) for part in validation]
+        return float(np.average(losses, weights=list(map(_count, validation))))
 
     # Until the pace is known, a run that has only a time takes the schedule of a long one.
     details: dict[str, Any] = {"settings": settings, "total": steps or 100 * steps_per_round}
-    details |= {"seconds": seconds_spent, "rounds": []}
+    details |= {"seconds": hosts.agreed(seconds_spent), "rounds": []}
     if checkpoint is not None:  # these stand for the network, the loss and the data
-        sets = validation, data(0) if held is None else held
+        sets = whole, data(0) if held is None else held
         sums = [float(np.sum(leaf, dtype=float)) for leaf in jax.tree.leaves(jax.device_get(sets))]
-        details["first"] = [judged(run, validation), *sums]
+        details["first"] = [judged(run), *sums]
     best = run
     if checkpoint is not None and Path(checkpoint).exists():
         stored, arrays = storage.fetch(checkpoint, *CHECKPOINT)
@@ -152,7 +155,7 @@ def train(
                 f"{checkpoint} is from a run with another network, data or settings. Delete it, or "
                 "choose another name."
             )
-        details, (run, best) = stored, storage.with_leaves((run, best), arrays)
+        details, (run, best) = stored, hosts.everywhere(storage.with_leaves((run, best), arrays))
 
     rounds, budget, saved = details["rounds"], 60 * (minutes or np.inf), time.monotonic()
 
@@ -173,26 +176,26 @@ def train(
         while share_done() < percent / 100:
             began, first = time.monotonic(), steps_done()
             last = min(first + steps_per_round, details["total"])
-            run, training = one_round(
-                run, data(len(rounds)) if held is None else held, first, last, details["total"]
-            )
-            if not np.isfinite(value := judged(run, validation)):
+            samples = hosts.everywhere(data(len(rounds))) if held is None else held
+            run, training = one_round(run, samples, first, last, details["total"])
+            if not np.isfinite(value := judged(run)):
                 raise ValueError(
                     f"The loss is {value} by step {last}. Check the data, or lower `learning_rate`."
                 )
             if all(value < earlier for *_, earlier in rounds):
                 best = run
             rounds.append((last, float(training), value))
-            details["seconds"] += (taken := time.monotonic() - began)
+            details["seconds"] += (taken := hosts.agreed(time.monotonic() - began))
             if len(rounds) > 1 and minutes is not None:  # the first round also compiled
                 pace = details["pace"] = 0.8 * details.get("pace", taken) + 0.2 * taken
                 fitting = last + int(max(budget - details["seconds"], 0) / pace) * steps_per_round
                 details["total"] = min(steps or fitting, fitting)
             is_due = is_finished() or time.monotonic() > saved + CHECKPOINT_SECONDS
-            if checkpoint is not None and is_due:
+            if checkpoint is not None and is_due and hosts.is_first_host():
                 storage.store(checkpoint, *CHECKPOINT, details, storage.named_leaves((run, best)))
                 saved = time.monotonic()
-    trained = nnx.merge(graphs["eval"], *jax.device_put((best.weights, restore_keys(best.others))))
+    best = jax.device_put(jax.device_get(best))
+    trained = nnx.merge(graphs["eval"], best.weights, restore_keys(best.others))
     return trained, History(*np.array(rounds).T)
 
 

@@ -204,7 +204,8 @@ def _compiled(method: Callable[["Solution"], Result]) -> Callable[["Solution"], 
 
     @wraps(method)
     def mapped(solution: "Solution") -> Result:
-        return method(solution) if solution.fields.ndim == 2 else jax.vmap(mapped)(solution)
+        with jax.default_matmul_precision("highest"):
+            return method(solution) if solution.fields.ndim == 2 else jax.vmap(mapped)(solution)
 
     return jax.jit(mapped)
 

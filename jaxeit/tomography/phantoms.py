@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.ndimage import map_coordinates
 
-from jaxeit.arrays import Floats, Numbers, require_positive
+from jaxeit.arrays import Floats, Numbers, namespace, require_positive
 from jaxeit.mesh.core import Mesh
 from jaxeit.mesh.maps import Pixels, wall_distances
 from jaxeit.tomography.shapes import RIPPLES, SHAPES, Objects, shape_depths
@@ -19,17 +19,30 @@ CANDIDATES, MOST_OBJECTS, GRID = 96, 16, 128
 
 
 def inclusions(
-    mesh: Mesh, background: complex, objects: Iterable[tuple[Sequence[float], float, complex]]
-) -> Floats:
+    mesh: Mesh,
+    background: Numbers,
+    objects: Iterable[tuple[Any, Numbers, Numbers]],
+    *,
+    blend: bool = False,
+) -> Numbers:
     """(E,) values: the background, and each object's (centre, radius, value) over it.
 
     A cell belongs to an object if its centroid does. In a 3D mesh, a centre (x, y, z) makes a ball
-    and a centre (x, y) an upright rod.
+    and a centre (x, y) an upright rod. The background is one value, or one for each cell.
+
+    With `blend`, a cell that an edge crosses takes its share of the object. The values then follow
+    centres and radii smoothly, and have derivatives by them.
     """
-    centres, values = mesh.centres, np.full(len(mesh.cells), 1.0 * background)
+    objects, centres = list(objects), mesh.centres
+    xp, values = namespace(mesh, background, objects), 1.0 * background * np.ones(len(centres))
     for centre, radius, value in objects:
-        inside = np.linalg.norm(centres[:, : len(centre)] - centre, axis=1) < radius
-        values = np.where(inside, value, values)
+        offsets = centres[:, : len(centre)] - xp.asarray(centre)
+        depths = radius - xp.sqrt((offsets**2).sum(axis=1) + 1e-30)
+        if blend:
+            shares = (0.5 + depths / edge_widths(mesh)).clip(0, 1)
+            values = values * ratio_of(blended(contrast(value / values), shares)[0])
+        else:
+            values = xp.where(depths > 0, value, values)
     return values
 
 
@@ -56,7 +69,7 @@ def blended(contrasts: Numbers, shares: Numbers) -> tuple[Numbers, Numbers]:
 
 def edge_widths(mesh: Mesh) -> Numbers:
     """(E,) metres over which an edge crosses each cell: the box that is as spread out as it."""
-    return 1.07 * mesh.volumes**0.5
+    return 1.07 * mesh.volumes ** (1 / mesh.dimension)
 
 
 class Phantoms(eqx.Module):

@@ -1,0 +1,78 @@
+"""Check the accelerator's paths against the CPU's, and time them."""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeit.arteries import Arteries, builtin_network
+from jaxeit.batches import simulate
+from jaxeit.mesh import disc
+from jaxeit.paths import wide_steps
+from jaxeit.tomography.eit import EIT
+from jaxeit.tomography.protocol import Protocol
+
+COMPARED = 32  # samples that the CPU's path computes too
+#: The largest error that passes, as a share of the largest value. A periodic beat is found to 2e-6.
+LIMITS = {"float64": 2e-5, "float32": 5e-3}
+
+
+class Row(NamedTuple):
+    """`seconds` and `cpu_seconds` are for one sample; the latter in float64, on one core."""
+
+    work: str
+    precision: str
+    error: float
+    seconds: float
+    cpu_seconds: float
+
+    @property
+    def passed(self) -> bool:
+        return self.error < LIMITS[self.precision]
+
+    def __str__(self) -> str:
+        return (
+            f"{self.work:16}{self.precision:9}error {self.error:.1e} "
+            f"{'ok    ' if self.passed else 'FAILED'}{1e3 * self.seconds:9.3g} ms a sample, "
+            f"{self.cpu_seconds / self.seconds:.3g} times as fast as a CPU core"
+        )
+
+
+def rows(batch: int) -> Iterator[Row]:
+    """For both solvers and their gradients, in batches of this size on the default devices."""
+    for work, function, stack in _cases(batch):
+        with jax.default_device(jax.devices("cpu")[0]), wide_steps(False):
+            expected, cpu_seconds = _timed(jax.jit(jax.vmap(function)), stack[:COMPARED])
+        for precision in list(LIMITS)[jax.default_backend() == "tpu" :]:
+            with wide_steps():
+                found, seconds = _timed(partial(simulate, function), stack.astype(precision))
+            error = abs(found[:COMPARED] - expected).max() / abs(expected).max()
+            yield Row(work, precision, float(error), seconds, cpu_seconds)
+
+
+def _cases(batch: int) -> Iterator[tuple[str, Callable[[Any], Any], Any]]:
+    random, tank = np.random.default_rng(0), EIT(*disc(32, 0.1), Protocol.adjacent(32))
+    conductivities = random.uniform(0.05, 0.5, (batch, len(tank.mesh.cells)))
+    yield "EIT", tank, conductivities
+    yield "EIT gradient", jax.grad(lambda values: (tank(values) ** 2).sum()), conductivities
+
+    network = builtin_network("arteries55")
+    arteries, factors = Arteries(network, sites=["a5", "a38"]), random.uniform(0.9, 1.1, batch)
+
+    def pressures(stiffness: Any) -> Any:
+        given = jax.tree.map(lambda x: jnp.asarray(x, stiffness.dtype), network)
+        return arteries(given.scaled(stiffness=stiffness)).pressure
+
+    yield "beat", pressures, factors
+    yield "beat gradient", jax.grad(lambda stiffness: pressures(stiffness).std()), factors
+
+
+def _timed(function: Callable[[Any], Any], stack: Any) -> tuple[Any, float]:
+    """The results, and the seconds for each sample once compiled."""
+    results, began = np.asarray(function(stack)), time.perf_counter()
+    np.asarray(function(stack))
+    return results, (time.perf_counter() - began) / len(stack)

@@ -1,0 +1,29 @@
+"""Which form the solvers take: long compiled loops for a CPU, or wide steps for an accelerator."""
+
+from typing import Any
+
+import jax
+
+_choice = jax.make_user_context(None)  # part of the key of everything that is compiled
+
+
+def wide_steps(chosen: bool = True) -> Any:
+    """A context in which the solvers take wide batched steps, or do not.
+
+    Outside it they do so on a GPU or TPU, and not on a CPU. Choose it to try an accelerator's path
+    on a CPU, or to export code for another device.
+    """
+    return _choice(bool(chosen))
+
+
+def is_wide() -> bool:
+    if _choice.value is not None:
+        return _choice.value
+    device = jax.config.jax_default_device or jax.default_backend()
+    return getattr(device, "platform", device) != "cpu"
+
+
+def carried() -> Any:
+    """A function that gives this thread's choice as a context, for another thread."""
+    chosen = _choice.value
+    return lambda: _choice(chosen)
