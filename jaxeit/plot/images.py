@@ -33,12 +33,12 @@ def image(
     Args:
         label: of the colour bar; None leaves the bar out.
         signed: whether zero is white, with blue below and red above.
-        limits: of the colours. The scale is logarithmic if their ratio exceeds 20.
+        limits: of the colours. The scale is logarithmic if their ratio is from 20 to a million.
     """
     ax = given_or_current(ax)
     low, high = limits or _limits(np.asarray(values), signed)
     extent = bounding_square(body.mesh)
-    scale = LogNorm if 0 < 20 * low < high else Normalize
+    scale = LogNorm if 0 < 20 * low < high < 1e6 * low else Normalize
     drawn = ax.imshow(values, "RdBu_r" if signed else "viridis", scale(low, high), extent=extent)
     _frame(ax, body)
     if label is not None:
