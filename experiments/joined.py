@@ -43,7 +43,7 @@ def main() -> None:
     arm = je.EIT(*je.disc(8, radius=0.04, size=0.003), je.Protocol.adjacent(8), depth=0.02)
     (voltages, speed), finer = joined(arm, 1), joined(arm.refined(), 2)
     people = {
-        name: random.uniform(*span, 2 if options.quick else 40) for name, span in PEOPLE.items()
+        name: random.uniform(*span, 2 if options.quick else 24) for name, span in PEOPLE.items()
     }
     frames, truths = (je.simulate(each, people) for each in finer)
     prior, found = {name: dist.Uniform(*span) for name, span in RANGES.items()}, []

@@ -29,18 +29,19 @@ KIT4_OBJECTS = {
 }
 
 
+def ktc_labels(data: Path) -> Floats:
+    """(4, 256, 256): 1 for resistive, 2 for conductive."""
+    return np.array([loadmat(data / f"ktc2023/truth/true{i}.mat")["truth"] for i in range(1, 5)])
+
+
 def ktc_truths(data: Path) -> Floats:
-    """(4, 256, 256): -1 for resistive, 1 for conductive."""
-    labels = [loadmat(data / f"ktc2023/truth/true{i}.mat")["truth"] for i in range(1, 5)]
-    return np.array([0.0, -1.0, 1.0])[np.array(labels)]
+    """The same as -1 and 1."""
+    return np.array([0.0, -1.0, 1.0])[ktc_labels(data)]
 
 
 def at_level(frames: Floats, protocol: je.Protocol, level: int) -> Floats:
     """The frames less what the challenge removes at a level: its first 2 (level - 1) electrodes."""
-    removed, (injection, probe) = 2 * (level - 1), protocol.pairs.T
-    return np.where(
-        protocol.currents[:removed].any(axis=0)[injection] | (probe < removed), np.nan, frames
-    )
+    return je.without_electrodes(frames, protocol, range(2 * (level - 1)))
 
 
 def changes(result: je.Reconstruction, size: int) -> Floats:
@@ -94,7 +95,7 @@ def main() -> None:
         }
         print(f"{name}: {time.perf_counter() - start:.0f} s", flush=True)
         if name == "gaussian":
-            je.plot.sheet(on_ktc, ktc.names).savefig(out / "ktc2023.png", dpi=70)
+            je.plot.sheet(on_ktc, ktc.names).savefig(out / "ktc2023_linear.png", dpi=70)
         if name in ("gaussian", "absolute tv alone"):
             picture = out / ("kit4_absolute.png" if on_kit.absolute else "kit4.png")
             je.plot.sheet(on_kit, list(KIT4_OBJECTS)).savefig(picture, dpi=55)

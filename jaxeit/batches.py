@@ -1,8 +1,6 @@
 """Run any forward model over many samples."""
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -14,8 +12,8 @@ from jaxeit import hosts
 from jaxeit.arrays import is_traced
 from jaxeit.fingerprints import fingerprint
 from jaxeit.model import WIDE_VECTORS, inside_transformation
-from jaxeit.paths import carried, is_wide
-from jaxeit.progress import progress
+from jaxeit.paths import is_wide
+from jaxeit.threads import cores, in_threads
 
 CHUNK_BYTES = 2**22
 MAX_CHUNK = 512
@@ -76,7 +74,6 @@ def simulate(
 
 def _on_this_host(model: Callable[[Any], Any], stack: Any, chunk: int | None, strict: bool) -> Any:
     count, workers, wide = len(jax.tree.leaves(stack)[0]), _workers(), is_wide()
-    same_path = carried()
     size = chunk or _chunk_size(count, _sample_bytes(stack), workers)
     # Split the model once; `filter_jit` would do it for each chunk, holding the interpreter's lock.
     parts, structure = jax.tree.flatten(model)
@@ -97,20 +94,13 @@ def _on_this_host(model: Callable[[Any], Any], stack: Any, chunk: int | None, st
 
     def run(start: int) -> None:
         rows = slice(start, start + size)
-        with same_path():
-            results = _apply(static, arrays, _rows(stack, start, size))
+        results = _apply(static, arrays, _rows(stack, start, size))
         for whole, part in zip(jax.tree.leaves(outputs), jax.tree.leaves(results), strict=True):
             whole[rows] = np.asarray(part)[: count - start]
         if strict:
             _explain_failures(model, stack, outputs, rows)
 
-    starts = range(0, count, size)
-    pool = ThreadPoolExecutor(workers)  # compiled calls release the interpreter's lock
-    try:
-        for _ in progress(pool.map(run, starts), "Simulating", len(starts)):
-            pass
-    finally:
-        pool.shutdown(cancel_futures=True)
+    in_threads(run, range(0, count, size), "Simulating", workers)
     return outputs
 
 
@@ -135,9 +125,7 @@ def _rows(stack: Any, start: int, size: int) -> Any:
 
 def _workers() -> int:
     """Threads. Several devices share each chunk instead."""
-    if jax.default_backend() != "cpu" or jax.local_device_count() > 1:
-        return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return cores() if jax.default_backend() == "cpu" and jax.local_device_count() == 1 else 1
 
 
 def _sample_bytes(stack: Any) -> int:

@@ -65,7 +65,7 @@ def one_at_a_time(function: Function) -> Function:
 def read_at(array: Array, indices: Indices) -> tuple[Array, Array]:
     """`array, array[indices]`. Go on with the array returned: reverse mode then adds to its
     cotangent in place, where plain indexing would fill a new one."""
-    read = _gather if is_wide() else _read.bind
+    read: Function = _gather if is_wide() else _read.bind
     return tuple(read(array, indices=Fixed(indices.astype(np.uint32))))
 
 

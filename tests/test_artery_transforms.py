@@ -7,8 +7,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import jaxeit as je
-from jaxeit import routines
-from jaxeit.arteries import periodic, runs, scheme
+from jaxeit.arteries import scheme
 from jaxeit.arteries.failures import Cause
 
 TIMES = np.linspace(0, 0.8, 9)
@@ -122,19 +121,29 @@ def test_in_a_batch_the_failed_samples_are_flagged_and_the_others_survive(networ
         batch.check()
 
 
-def test_the_path_for_accelerators(network, model, monkeypatch):
+def test_the_path_for_accelerators(network, model):
     """Samples run side by side there."""
-    monkeypatch.setattr(periodic, "one_at_a_time", lambda function: function)
-    factors = np.array([0.8, 30, 1.6])
-    wide = jax.jit(jax.vmap(lambda f: runs.periodic(model.search, network.scaled(stiffness=f))))
-    batch = wide(factors)
+
+    def swing(stiffness):
+        given = jax.tree.map(lambda x: jnp.asarray(x, stiffness.dtype), network)
+        beat = model(given.scaled(stiffness=stiffness))
+        return beat.pressure.std(), beat
+
+    factors, batched = np.array([0.8, 30, 1.6]), jax.vmap(jax.grad(swing, has_aux=True))
+    with je.wide_steps():
+        slopes, batch = jax.jit(batched)(factors)
+        single = jax.jit(swing)(np.float32(1.6))[1].pressure
+        traced = jax.jit(batched).trace(factors.astype(np.float32))
+        for platform in "cuda", "tpu":
+            text = traced.lower(lowering_platforms=(platform,)).as_text()
+            assert "while" in text and "xla_cpu" not in text and "callback" not in text
     assert batch.converged.tolist() == [True, False, True]
-    expected = model(network.scaled(stiffness=1.6)).pressure
+    expected, above, below = (
+        model(network.scaled(stiffness=1.6 + x)).pressure for x in (0, 1e-4, -1e-4)
+    )
     np.testing.assert_allclose(batch.pressure[2], expected, rtol=1e-8)
-    traced = jax.jit(lambda x: routines.add_at(x, np.arange(2), x[:2])).trace(np.ones(3))
-    assert "scatter" in traced.lower(lowering_platforms=("cuda",)).as_text()
-    for platform in "cuda", "tpu":
-        assert "while" in wide.trace(factors).lower(lowering_platforms=(platform,)).as_text()
+    np.testing.assert_allclose(single, expected, rtol=2e-4)
+    assert slopes[2] == pytest.approx((above.std() - below.std()) / 2e-4, rel=1e-4)
 
 
 def test_nothing_past_the_stability_limit_gets_a_wrong_answer(network, model):

@@ -7,11 +7,11 @@ import shutil
 
 import numpy as np
 import pytest
+from browser import rendered
 from eitprocessing.features.breath_detection import BreathDetection
 
 import jaxeit as je
 from experiments.breathing import SHARES, Breather, detached
-from experiments.browser import rendered
 from jaxeit.apps.lung import indices
 from jaxeit.tomography.recording import electrodes_used
 

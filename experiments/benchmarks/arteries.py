@@ -4,9 +4,6 @@ Needs Linux and two idle cores. The baseline is the same scheme on the same grid
 of a beat is that of the whole public call, divided by the beats that it computed.
 """
 
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -121,16 +118,6 @@ def gradient(network: je.Network) -> Iterator[Row]:
     yield row("value and one tangent", pushed, "forward", forward)
 
 
-def command(name: str, data: Path) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        source = data / FILES[name] if name in FILES else name
-        line = [sys.executable, "-m", "jaxeit", "pulse", source, "--out", f"{folder}/x.csv"]
-        yield row(
-            "jaxeit pulse",
-            race([line], partial(subprocess.run, check=True, capture_output=True))[0],
-        )
-
-
 MEASURES = {
     each.__name__: each for each in (single, transient, batch, two_cores, corners, gradient)
 }
@@ -138,14 +125,11 @@ CASES = [
     *(("single", name) for name in ("arteries55", "adan56", *UNSEEN)),
     *((measure, "arteries55") for measure in ("transient", "batch", "two_cores", "corners")),
     *(("gradient", name) for name in ("arteries55", "adan56", "carotid", "tree500")),
-    *(("command", name) for name in ("arteries55", "adan56")),
 ]
 
 
 def run_case(measure: str, name: str, data: Path) -> list[Row]:
-    rows = (
-        command(name, data) if measure == "command" else MEASURES[measure](network_of(name, data))
-    )
+    rows = MEASURES[measure](network_of(name, data))
     return [each | {"network": name} for each in rows]
 
 

@@ -3,15 +3,10 @@
 Python has no maintained ECT toolbox, so the forward model is raced against our own EIT model.
 """
 
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import jax
 import numpy as np
 
 import jaxeit as je
@@ -25,21 +20,7 @@ MESHES = {
     "disc8": partial(je.disc, 8),
     "chest16": partial(je.chest, 16),
 }
-UNSEEN = ("disc8", "chest16", "pipe16")
-RIG = """
-[body]
-shape = "disc"
-radius_m = 0.05
-[electrodes]
-count = {count}
-width_m = {width}
-[capacitance]
-permittivities = [3, 80]
-wall_m = 0.005
-wall_permittivity = 3
-screen_radius_m = 0.065
-guards = true
-"""
+UNSEEN = ("disc8", "chest16")
 
 
 def batch(name: str) -> Iterator[Row]:
@@ -51,53 +32,14 @@ def batch(name: str) -> Iterator[Row]:
     yield row(f"simulate, {cells} cells", ours / len(stack), "EIT", theirs / len(stack))
 
 
-def imaging(name: str, folder: Path) -> Iterator[Row]:
-    """Milliseconds a frame, on 1,024 frames of swirling drops; and whole commands."""
-    count = int(name.removeprefix("pipe"))
-    (folder / "rig.toml").write_text(RIG.format(count=count, width=0.288 / count))
-    sensor = je.read_rig(folder / "rig.toml").model
-    flows = je.Flows(sensor.pipe, "drops", drops=(3, 3))
-    moving = flows.sequence(jax.random.key(0), 1024)
-    frames = je.simulate(lambda flow: sensor(flows.on(flow, sensor.pipe)), moving)
-    for file, values in {"empty": sensor(0.0), "full": sensor(1.0), "frames": frames[:100]}.items():
-        np.savetxt(folder / f"{file}.csv", 1e12 * np.atleast_2d(values), delimiter=",")
-    imaged = "reconstruct frames.csv --rig rig.toml --empty empty.csv --full full.csv --out x.npz"
-    for work, words in {
-        "jaxeit train": "train rig.toml --out prior.npz",
-        "jaxeit reconstruct, 100 frames": imaged,
-        "the same, --model and elm": f"{imaged} --model prior.npz --method elm",
-    }.items():
-        began = time.perf_counter()
-        line = [sys.executable, "-m", "jaxeit", *words.split()]
-        subprocess.run(line, cwd=folder, check=True, capture_output=True)
-        yield row(work, time.perf_counter() - began)
-
-    prior = je.FlowPrior.load(folder / "prior.npz")
-    imager = partial(je.FlowImager, sensor, sensor(0.0), sensor(1.0), prior=prior)
-    for work, method, inputs in [
-        ("elm, in a batch", imager("elm"), frames[None]),
-        ("elm, with the temporal term", imager("elm", temporal=0.1), frames[None]),
-        ("elm, a frame a call", imager("elm"), frames[:, None]),
-        ("nonlinear", imager("nonlinear"), frames[:, None]),
-    ]:
-        yield row(work, race(inputs, method)[0] / inputs.shape[1])
-
-
-def run_case(measure: str, name: str, _: Path) -> list[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        rows = batch(name) if measure == "batch" else imaging(name, Path(folder))
-        return [each | {"mesh": name} for each in rows]
+def run_case(_: str, name: str, __: Path) -> list[Row]:
+    return [each | {"mesh": name} for each in batch(name)]
 
 
 def main() -> None:
     options = harness.arguments(__doc__, "ect", run_case)
-    cases = [
-        *(("batch", name) for name in MESHES),
-        ("two_cores", "pipe12"),
-        ("two_cores", "pipe16"),
-    ]
-    chosen = [case for case in cases if not (options.quick and case[1] in UNSEEN)]
-    harness.run_cases("ect", chosen, [], options)
+    cases = [("batch", name) for name in MESHES if not (options.quick and name in UNSEEN)]
+    harness.run_cases("ect", cases, [], options)
 
 
 if __name__ == "__main__":

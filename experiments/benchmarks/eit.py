@@ -5,9 +5,6 @@ its cores. The contenders take turns, with a new conductivity each call, and med
 """
 
 import os
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -124,21 +121,6 @@ def first_result(shape: je.Body) -> Iterator[Row]:
     yield row("first result", time.perf_counter() - start) | harness.peak_memory()
 
 
-def command(data: Path) -> Iterator[Row]:
-    jobs = {
-        "KIT4": ("kit4/datamat_4_1.mat", "kit4/datamat_1_0.mat"),
-        "KTC2023": ("ktc2023/data1.mat", "ktc2023/ref.mat"),
-    }
-    with tempfile.TemporaryDirectory() as folder:
-        for name, (frame, reference) in jobs.items():
-            for options in ([], ["--absolute"]) if name == "KIT4" else ([],):
-                words = [data / frame, "--reference", data / reference, "--out", f"{folder}/x.npz"]
-                line = [sys.executable, "-m", "jaxeit", "reconstruct", *words, *options]
-                run = partial(subprocess.run, check=True, capture_output=True)
-                work = " ".join(["jaxeit reconstruct", *options])
-                yield row(work, race([line], run, seconds=15)[0]) | {"mesh": name}
-
-
 MEASURES: dict[str, Callable[[je.Body], Iterator[Row]]] = {
     each.__name__: each for each in (batch, two_cores, single, jacobian, gradient, first_result)
 }
@@ -148,7 +130,6 @@ CASES = [
     ("jacobian", "3136"),
     *(("gradient", name) for name in (*RINGS, "chest3d")),
     *(("first_result", name) for name in ("3136", "65536", "chest3d")),
-    ("command", ""),
     *((measure, name) for measure in ("batch", "single", "gradient") for name in UNSEEN),
     ("jacobian", "disc16"),
     ("jacobian", "disc32"),
@@ -156,8 +137,6 @@ CASES = [
 
 
 def run_case(measure: str, name: str, data: Path) -> list[Row]:
-    if measure == "command":
-        return list(command(data))
     shape = body(name, data)
     return [
         each | {"mesh": name, "cells": len(shape.mesh.cells)} for each in MEASURES[measure](shape)
@@ -167,7 +146,7 @@ def run_case(measure: str, name: str, data: Path) -> list[Row]:
 def main() -> None:
     options = harness.arguments(__doc__, "eit", run_case)
     cases = [case for case in CASES if not (options.quick and case[1] in UNSEEN)]
-    needs_data = [case for case in cases if case[0] == "command" or case[1] == "chest3d"]
+    needs_data = [case for case in cases if case[1] == "chest3d"]
     harness.run_cases("eit", cases, needs_data, options)
 
 

@@ -78,7 +78,7 @@ def run_cases(
         if not options.data.is_dir() and (measure, name) in needs_data:
             print(f"{measure} {name}: skipped, since {options.data} is missing")
             continue
-        os.sched_setaffinity(0, cores[: 2 if measure in ("two_cores", "command") else 1])
+        os.sched_setaffinity(0, cores[: 2 if measure == "two_cores" else 1])
         module = f"experiments.benchmarks.{subject}"
         line = [sys.executable, "-m", module, "--data", options.data, "--case", measure, name]
         for each in json.loads(subprocess.check_output(line, env=environment)):
@@ -90,7 +90,7 @@ def run_cases(
 
 
 def _line(each: Row, name: str) -> str:
-    text = f"{each['work']:36}{name:12}{each['ms']:10.4g} ms"
+    text = f"{each['work']:36}{name:16}{each['ms']:10.4g} ms"
     if "against" in each:
         ratio = each["its_ms"] / each["ms"]
         ratio, word = (1 / ratio, "of") if each["against"] in COSTS else (ratio, "over")

@@ -90,8 +90,9 @@ def finish(
         found = segmenter(frames, reference, samples=TEST_SAMPLES, check=False)
     with writing(paths[1]) as (draft,):
         plot.segmentation_sheet(found, truths=truths).savefig(draft, dpi=70)
+    score = np.mean(list(map(segmentation_score, found.labels, truths)))
     return (
         f"Trained for {history.steps[-1]:,.0f} steps; validation loss "
         f"{history.validation.min():.4f}.\nOn {TESTED} new phantoms, from a finer mesh and an "
-        f"imperfect rig: mean score {np.mean(list(map(segmentation_score, found.labels, truths))):.3f}."
+        f"imperfect rig: mean score {score:.3f}."
     )

@@ -28,7 +28,7 @@ class Level(NamedTuple):
 
 
 class Fronts(NamedTuple):
-    """The levels from the leaves up; and (C, corners) each element's leaf, and its nodes' places."""
+    """The levels from the leaves up; each element's leaf; and (C, corners) its nodes' places."""
 
     levels: list[Level]
     leaves: Indices
@@ -91,7 +91,7 @@ def _halved(elements: Indices, edges: Indices, size: int, depth: int) -> Indices
 def _rows(parts: Indices, nodes: Indices, count: int, padding: int) -> Indices:
     """(count, most) the nodes of each part, which come sorted by part."""
     counts = np.bincount(parts, minlength=count)
-    table = np.full((count, max(1, counts.max())), padding)
+    table = np.full((count, int(counts.max(initial=1))), padding)
     table[parts, count_within(counts)] = nodes
     return table
 

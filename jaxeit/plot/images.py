@@ -91,9 +91,11 @@ def panels(
     label: str,
     signed: bool,
     limits: tuple[float, float],
+    columns: int | None = None,
 ) -> Figure:
     """A new figure with an `image` for each picture, and one colour bar."""
-    columns = int(np.ceil(np.sqrt(count := len(pictures))))
+    count = len(pictures)
+    columns = columns or int(np.ceil(np.sqrt(count)))
     rows = -(-count // columns)
     # Margins in inches, set by hand: a layout engine would take longer than the reconstruction.
     side, left, right, bottom, top = 4.2 if count == 1 else 3.2, 0.8, 1.3, 0.6, 0.4

@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxeit.mesh.maps import bounding_square
+from jaxeit.mesh.maps import Pixels, bounding_square
 from jaxeit.plot.images import MAX_PANELS, panels, spaced
 from jaxeit.reconstruct.segment.result import Segmentation
 
 
 def segmentation_sheet(
-    result: Segmentation, titles: Sequence[str] | None = None, truths: Any = None
+    result: Segmentation,
+    titles: Sequence[str] | None = None,
+    truths: Any = None,
+    *,
+    columns: int | None = None,
 ) -> Figure:
     """A new figure of the probabilities, with the labels' outlines, and any `truths`' dashed."""
     size = result.labels.shape[-1]
@@ -20,7 +24,9 @@ def segmentation_sheet(
     frames, signed = spaced(len(labels), MAX_PANELS), chances[..., 2, :, :] - chances[..., 1, :, :]
     names = [titles[frame] if titles else f"Frame {frame + 1}" for frame in frames]
     legend = "Probability: resistive (-), conductive (+)"
-    figure = panels(signed.reshape(labels.shape)[frames], result.body, names, legend, True, (-1, 1))
+    inside = Pixels(result.body.mesh, size).inside
+    pictures = np.where(inside, signed.reshape(labels.shape)[frames], np.nan)
+    figure = panels(pictures, result.body, names, legend, True, (-1, 1), columns)
     outlines = [(labels, "black", "solid")]
     outlines += [] if truths is None else [(np.reshape(truths, labels.shape), "gold", "dashed")]
     where: dict[str, Any] = {"extent": bounding_square(result.body.mesh), "origin": "upper"}

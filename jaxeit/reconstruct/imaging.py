@@ -23,6 +23,7 @@ from jaxeit.reconstruct.noise import Nuisance, error_scales
 from jaxeit.reconstruct.priors import GaussianField, Prior
 from jaxeit.reconstruct.problem import Inverse, LinearProblem, Method, data_basis
 from jaxeit.reconstruct.result import Reconstruction, require_room
+from jaxeit.threads import side_by_side
 from jaxeit.tomography.eit import EIT
 
 POOR_FIT = 0.35
@@ -156,8 +157,9 @@ def absolute(
             check_against_reference(frames, reference)
         calibrated = fit_background(model, reference)
         frames = as_frames(frames - _rig_error(calibrated, reference), model, "calibrated voltages")
-    rows: list[tuple[Any, ...]] = []
-    for frame in progress(frames, "Frames"):
+
+    def fitted(number: int) -> tuple[Any, ...]:
+        frame = frames[number]
         if check and calibrated is None:
             check_protocol(model, frame)
         start = calibrated or fit_background(model, frame)
@@ -165,11 +167,13 @@ def absolute(
         fit = gauss_newton(start.solution.model, frame, start.conductivity, *options)
         if check and fit.misfit > POOR_FIT:
             raise ProtocolMismatch(
-                f"No conductivity explains frame {len(rows) + 1}: {fit.misfit:.0%} of it is left. "
+                f"No conductivity explains frame {number + 1}: {fit.misfit:.0%} of it is left. "
                 "Look for garbled values, and check the body's shape and the electrodes' positions."
             )
         row = fit.conductivity, fit.background, fit.contact_impedance, fit.misfit
-        rows.append((*row, fit.deviation) if uncertainty else row)
+        return (*row, fit.deviation) if uncertainty else row
+
+    rows = side_by_side(fitted, len(frames))
     return _result(model, voltages, True, *map(np.array, zip(*rows, strict=True)))
 
 

@@ -30,7 +30,7 @@ def inclusions(
     A cell belongs to an object if its centroid does. In a 3D mesh, a centre (x, y, z) makes a ball
     and a centre (x, y) an upright rod. The background is one value, or one for each cell.
 
-    With `blend`, a cell that an edge crosses takes its share of the object. The values then follow
+    With `blend`, the cells along an edge take shares of the object. The values then follow
     centres and radii smoothly, and have derivatives by them.
     """
     objects, centres = list(objects), mesh.centres
@@ -39,8 +39,10 @@ def inclusions(
         offsets = centres[:, : len(centre)] - xp.asarray(centre)
         depths = radius - xp.sqrt((offsets**2).sum(axis=1) + 1e-30)
         if blend:
-            shares = (0.5 + depths / edge_widths(mesh)).clip(0, 1)
-            values = values * ratio_of(blended(contrast(value / values), shares)[0])
+            # A sharper step makes the area grow by fits and starts; a wider one swells a metal.
+            strength = contrast(value / values)
+            ramp = (0.5 + depths / ((2 - 0.8 * abs(strength) ** 4) * edge_widths(mesh))).clip(0, 1)
+            values = values * ratio_of(blended(strength, ramp * ramp * (3 - 2 * ramp))[0])
         else:
             values = xp.where(depths > 0, value, values)
     return values

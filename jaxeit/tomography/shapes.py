@@ -70,10 +70,10 @@ def _depth(shape: str, u: Array, v: Array, ripples: Array) -> Array:
             return _polygon(u, v, dice)
         case "cross":
             width = 0.18 + 0.25 * dice[0]
-            arms = (
+            rounded, square = (
                 jnp.maximum(arm(u, v, width), arm(v, u, width)) for arm in (_ellipse, _rectangle)
             )
-            return jnp.where(dice[1] < 0.5, *arms)
+            return jnp.where(dice[1] < 0.5, rounded, square)
         case "star":
             waves = [cos for cos, _ in _harmonics(u / reach, v / reach, 5)]
             wave = jnp.select([dice[0] < 0.3, dice[0] < 0.55, dice[0] < 0.85], waves[1:4], waves[4])
@@ -81,8 +81,8 @@ def _depth(shape: str, u: Array, v: Array, ripples: Array) -> Array:
         case "notched":
             return _notched(u, v, reach, dice)
         case "blob":
-            waves = zip(_harmonics(u / reach, v / reach, 3), ripples.swapaxes(0, 1), strict=True)
-            outline = 1 + sum(cos * by[:, :1] + sin * by[:, 1:] for (cos, sin), by in waves)
+            terms = zip(_harmonics(u / reach, v / reach, 3), ripples.swapaxes(0, 1), strict=True)
+            outline = 1 + sum(cos * by[:, :1] + sin * by[:, 1:] for (cos, sin), by in terms)
             return outline / (1 + jnp.linalg.norm(ripples, axis=-1).sum(axis=1)[:, None]) - reach
     edge, reach = (0.5**0.5, jnp.maximum(abs(u), abs(v))) if "square" in shape else (1.0, reach)
     return jnp.minimum(edge - reach, reach - HOLE * edge) if "hollow" in shape else edge - reach

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from jaxeit.arrays import Floats, require_choice
-from jaxeit.progress import progress
 from jaxeit.reconstruct.checks import ProtocolMismatch
 from jaxeit.reconstruct.flow.calibration import calibrated
 from jaxeit.reconstruct.flow.nonlinear import Edges
@@ -18,6 +17,7 @@ from jaxeit.reconstruct.methods import ART, BackProjection, Landweber
 from jaxeit.reconstruct.problem import Method
 from jaxeit.reconstruct.result import require_room
 from jaxeit.reconstruct.sparse import SplitBregman
+from jaxeit.threads import side_by_side
 from jaxeit.tomography.sensor import Sensor
 
 BOUNDS = 0.0, 1.0
@@ -168,10 +168,14 @@ class FlowImager:
         return images, images @ view.areas, left[:, view.kept]
 
     def _nonlinear(self, frames: Floats) -> tuple[Floats, Floats, Floats]:
-        assert self._edges and self._prior
-        volumes, rows = self._view.sensor.pipe.volumes, []
-        for frame in progress(frames, "Frames"):
-            logits, fractions, left = self._edges(self._prior(self._view, frame[None])[0], frame)
-            rows.append((np.float32(logits[0]), fractions @ volumes / volumes.sum(), left))
+        volumes = self._view.sensor.pipe.volumes
+
+        def imaged(number: int) -> tuple[Any, ...]:
+            assert self._edges and self._prior
+            first = self._prior(self._view, frames[number, None])[0]
+            logits, fractions, left = self._edges(first, frames[number])
+            return np.float32(logits[0]), fractions @ volumes / volumes.sum(), left
+
+        rows = side_by_side(imaged, len(frames))
         fields, shares, lefts = map(np.array, zip(*rows, strict=True))
         return fields, shares, lefts

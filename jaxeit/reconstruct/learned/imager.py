@@ -17,7 +17,6 @@ from jaxeit.arrays import Floats, require_positive
 from jaxeit.files import PathLike
 from jaxeit.learn.networks import GatedNetwork, blank
 from jaxeit.mesh.maps import Pixels
-from jaxeit.progress import progress
 from jaxeit.reconstruct.checks import (
     as_frames,
     blocks,
@@ -31,6 +30,7 @@ from jaxeit.reconstruct.learned.canvas import KNOTS, RASTER, Canvas
 from jaxeit.reconstruct.learned.encoding import Calibration, Encoding
 from jaxeit.reconstruct.learned.refinement import STEPS, Refiner
 from jaxeit.reconstruct.result import Reconstruction, require_room
+from jaxeit.threads import side_by_side
 from jaxeit.tomography.eit import EIT
 from jaxeit.tomography.phantoms import ratio_of
 from jaxeit.tomography.records import from_arrays, rig_difference, to_arrays
@@ -142,11 +142,13 @@ class LearnedImager:
         logits = self._logits(coordinates, left)
         signal, unexplained = (coordinates**2).sum(axis=1), np.empty(len(frames))
         values = np.empty((len(frames), len(model.mesh.cells)))
-        for row in progress(range(len(frames)), "Frames"):
+
+        def finish(row: int) -> None:
             logits[row], rest = self._refined(logits[row], coordinates[row], left[row], refine)
             values[row] = ratio_of(self._refiner.contrasts(logits[row]))
             unexplained[row] = rest @ rest
 
+        side_by_side(finish, len(frames))
         floor = 1e-8 * len(encoding.basis)  # so that a frame with no change has no misfit
         excess = (unexplained - 3 * len(encoding.powers) * left).clip(0)
         _warn_out_of_depth(np.sqrt(excess / (signal + 100 * floor)))

@@ -92,7 +92,7 @@ class Examiner:
         return Evidence(sight, reader[:, present] @ linear, level, float(impossible))
 
     def _noise(self, left: Floats, present: Floats) -> Floats:
-        """Each value's deviation: that of its probe or of its kind, unless it is far further off."""
+        """Each value's deviation: that of its probe or of its kind, unless it is far off."""
         squares = left**2
         variances = np.maximum(squares / 4, (LEAST_NOISE * self.size) ** 2)
         for groups in self._probes[present], self.is_driven[present]:

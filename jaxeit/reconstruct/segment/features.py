@@ -40,7 +40,7 @@ class Features(NamedTuple):
         return Features(*(each.astype(np.float32) for each in (axes * np.sqrt(powers), views)))
 
     @property
-    def count(self) -> int:
+    def width(self) -> int:
         """Of the inputs."""
         return self.views.shape[1] + len(spread_out(self.prior[0])) + 2
 
@@ -55,7 +55,7 @@ class Features(NamedTuple):
         return np.log(spread_out((1 - seen / before).clip(1e-12)).mean(axis=1))
 
     def inputs(self, views: Floats, doubts: Floats) -> Floats:
-        """(..., count) from the (..., D) views of the estimated transfers, and (..., L) doubts."""
+        """(..., width) from the (..., D) views of the estimated transfers, and (..., L) doubts."""
         size = np.sqrt((views**2).mean(axis=-1, keepdims=True) + 0.01)
         usual = doubts.mean(axis=-1, keepdims=True)
         context = np.concatenate([(doubts - usual) / 2, usual / 2 + 4], axis=-1, dtype=views.dtype)

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+import scipy.sparse as sp
+from scipy import ndimage
+from scipy.sparse.csgraph import connected_components
 
 from jaxeit.arrays import Floats, Indices
 from jaxeit.mesh.maps import bounding_square
@@ -21,20 +23,23 @@ WAVES, MARGIN = 20, 0.15  # of the fields: sines along a side; their square's ma
 LENGTHS = (0.06, 0.2)  # their two scales, in those sides
 STEPS, SHRINKING = 12, 0.25  # of Gauss-Newton; the least factor on the misfit that one aims for
 MOST_CONTRAST = 0.998
+THINNEST = 0.3  # the least share of its circle that an object fills
 
 
 class Materials(NamedTuple):
-    """(C,) the mean and the deviation of each class's `contrast`."""
+    """(C,) the mean and the deviation of each class's `contrast`; and an object's least area."""
 
     contrasts: Floats
     spreads: Floats
+    least_area: Floats
 
     @staticmethod
     def of(phantoms: Phantoms) -> "Materials":
         """The resistive class first, and only those that the phantoms have."""
-        contrasts = contrast(np.geomspace(*phantoms.ratios.T, 64))
+        contrasts = contrast(np.geomspace(phantoms.ratios[:, 0], phantoms.ratios[:, 1], 64))
         classes = [x for x in (contrasts[contrasts < 0], contrasts[contrasts > 0]) if len(x)]
-        return Materials(*np.array([(each.mean(), each.std()) for each in classes]).T)
+        means, spreads = np.array([(each.mean(), each.std()) for each in classes]).T
+        return Materials(means, spreads, np.array(THINNEST * np.pi * phantoms.radius[0] ** 2))
 
 
 class Likelihood(NamedTuple):
@@ -67,29 +72,61 @@ class Outliner:
         x, y = np.asarray(model.mesh.nodes).T
         down, across = (self._sines(each / (right - left)) for each in (top - y, x - left))
         self._modes = (down[:, :, None] * across[:, None] * self._sizes)[:, self._kept]
+        cells = model.mesh.cells
+        owners = sp.csr_array(
+            (np.ones(cells.size), (cells.ravel(), np.arange(cells.size) // 3)), (len(x), len(cells))
+        )
+        self._links, self._areas = owners @ owners.T, owners @ model.mesh.volumes / 3
         self.shape = len(materials.contrasts), self._kept.sum() + 1
 
-    def fields(self, weights: Floats, size: int) -> Floats:
-        """(C, size, size) on an image."""
-        table = np.zeros((len(weights), WAVES, WAVES))
+    def masks(self, probits: Floats, weights: Floats) -> Floats:
+        """A sample on an image; both it and the `probits` are (C, size, size)."""
+        table, size = np.zeros((len(weights), WAVES, WAVES)), probits.shape[-1]
         table[:, self._kept] = weights[:, :-1]
         sines = self._sines((np.arange(size) + 0.5) / size)
-        return sines @ (table * self._sizes) @ sines.T
+        masks = sines @ (table * self._sizes) @ sines.T > -probits
+        least = self._materials.least_area / (2 * self._model.mesh.radius / size) ** 2
+        for mask in masks:
+            pieces = ndimage.label(mask)[0][mask]
+            mask[mask] = np.bincount(pieces)[pieces] >= least
+        return masks
 
-    def fit(
-        self, probits: Floats, likelihood: Likelihood, drawn: Floats, start: Floats | None = None
-    ) -> Outline:
+    def fit(self, probits: Floats, likelihood: Likelihood, drawn: Floats) -> Outline:
         """The weights near the `drawn` ones that explain the readings; `probits` is (C, N)."""
-        (reader, readings), weights = likelihood, drawn if start is None else start
+        found = self._climb(probits, likelihood, drawn, drawn)
+        # A speck takes up errors of the model, and no object is so small.
+        is_speck = np.array([self._specks(each) for each in self._on_nodes(probits, found.weights)])
+        if not is_speck.any():
+            return found
+        return self._climb(np.where(is_speck, -10, probits), likelihood, drawn, found.weights)
+
+    def _specks(self, values: Floats) -> Floats:
+        """(N,) whether a node lies in, or next to, a piece that is smaller than any object."""
+        inside = np.flatnonzero(values > 0)
+        pieces = connected_components(self._links[inside][:, inside], directed=False)[1]
+        is_speck = np.zeros(len(values))
+        is_speck[inside] = (
+            np.bincount(pieces, self._areas[inside])[pieces] < self._materials.least_area
+        )
+        return self._links @ is_speck > 0
+
+    def _on_nodes(self, probits: Floats, weights: Floats) -> Floats:
+        return probits + weights[:, :-1] @ self._modes.T
+
+    def _climb(
+        self, probits: Floats, likelihood: Likelihood, drawn: Floats, weights: Floats
+    ) -> Outline:
+        reader, readings = likelihood
         transfers, slopes = self._respond(probits, weights)
         for _ in range(STEPS):
             left, offset = readings - reader @ transfers, (weights - drawn).ravel()
             jacobian = slopes(reader)
-            powers, turn = linalg.eigh(jacobian @ jacobian.T, driver="evd")
             # Far from the fit, the linearisation holds only for a part of the way.
             noise = max(1, SHRINKING * left @ left / len(left))
             cost = left @ left / noise + offset @ offset
-            pull = turn @ ((left + jacobian @ offset) @ turn / (powers + noise))
+            pull = np.linalg.solve(
+                jacobian @ jacobian.T + noise * np.eye(len(left)), left + jacobian @ offset
+            )
             step = (pull @ jacobian - offset).reshape(self.shape)
             for length in 1, 0.4, 0.1:
                 trial = weights + length * step
@@ -106,11 +143,11 @@ class Outliner:
         self, probits: Floats, weights: Floats
     ) -> tuple[Floats, Callable[[Floats], Floats]]:
         """The transfers, and a function from a reader to its (k, C (modes + 1)) slopes."""
-        mesh, (means, spreads) = self._model.mesh, self._materials
+        mesh, (means, spreads, _) = self._model.mesh, self._materials
         wanted = means + spreads * weights[:, -1]
         contrasts = wanted.clip(-MOST_CONTRAST, MOST_CONTRAST)[:, None]
         shares, cuts = zip(
-            *(_covered(each, mesh.cells) for each in probits + weights[:, :-1] @ self._modes.T),
+            *(_covered(each, mesh.cells) for each in self._on_nodes(probits, weights)),
             strict=True,
         )
         parts, by_share = blended(contrasts, np.array(shares))
@@ -127,7 +164,7 @@ class Outliner:
                 inside = np.flatnonzero(shares[number])
                 fields = unit_gradients(mesh, solution, inside)
                 scaled = fields * (by_contrast * shares[number])[inside, None, None]
-                by_material = -as_transfers(np.tensordot(scaled, fields, [(0, 1), (0, 1)]))
+                by_material = -as_transfers(np.tensordot(scaled, fields, ((0, 1), (0, 1))))
                 is_free = abs(wanted[number]) < MOST_CONTRAST
                 blocks += [
                     by_cell.T @ by_mode,

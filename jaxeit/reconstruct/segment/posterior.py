@@ -1,5 +1,6 @@
-"""From the network's drawing and a frame's evidence to weighted samples, and from those to labels."""
+"""From the network's drawing and a frame's evidence to weighted samples, and on to labels."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,9 @@ from scipy.special import softmax
 from jaxeit.arrays import Floats
 from jaxeit.reconstruct.segment.outlines import Likelihood, Outliner
 from jaxeit.reconstruct.segment.score import best_mask
+from jaxeit.threads import side_by_side
 
+SCOUTS = 4
 MODEL_ERROR = 2e-4  # of each reading, as a share of all readings' norm
 COOLING = 0.05  # the rise in misfit, over the best sample's, that divides a weight by e
 NETWORK_SHARE = 0.3  # of the probabilities
@@ -33,16 +36,21 @@ def refined(outliner: Outliner, probits: Floats, likelihood: Likelihood, drawn: 
     """The drawn samples, each fitted to the readings."""
     error = np.hypot(1, MODEL_ERROR * np.linalg.norm(likelihood.readings))
     reader, readings = (each / error for each in likelihood)
-    random, fits, misfits = np.random.default_rng(1), [], []
-    for each in drawn:
-        # What the best sample so far could not explain is taken for noise.
-        noise = np.sqrt(max(1, min(misfits))) if len(misfits) >= 4 else 1
-        noisy = readings / noise + random.normal(size=len(readings))
-        fits.append(outliner.fit(probits, Likelihood(reader / noise, noisy), each))
-        misfits.append(np.mean((readings - reader @ fits[-1].transfers) ** 2))
+    noises = np.random.default_rng(1).normal(size=(len(drawn), len(readings)))
+
+    def fitted(first: int, scale: float, number: int) -> tuple[Floats, float]:
+        noisy = Likelihood(reader / scale, readings / scale + noises[first + number])
+        weights, transfers = outliner.fit(probits, noisy, drawn[first + number])
+        return weights, np.mean((readings - reader @ transfers) ** 2)
+
+    # What the best of the first few cannot explain is taken for noise.
+    fits = side_by_side(partial(fitted, 0, 1), min(SCOUTS, len(drawn)), "Samples")
+    scale = np.sqrt(max(1, min(misfit for _, misfit in fits)))
+    fits += side_by_side(partial(fitted, len(fits), scale), len(drawn) - len(fits), "Samples")
+    weights, misfits = map(np.array, zip(*fits, strict=True))
     least = min(misfits)
-    shares = softmax(-np.array(misfits) / (COOLING * max(1, least)))
-    return Samples(np.array([fit.weights for fit in fits]), shares, float(np.sqrt(least)))
+    shares = softmax(-misfits / (COOLING * max(1, least)))
+    return Samples(weights, shares, float(np.sqrt(least)))
 
 
 def decided(chances: Floats, masks: Floats, shares: Floats) -> tuple[Floats, Floats]:

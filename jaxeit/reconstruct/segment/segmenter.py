@@ -162,7 +162,7 @@ class Segmenter:
         details, arrays = storage.fetch(path, *FORMAT)
         features, canvas, materials = storage.tuples(arrays, Features, Canvas, Materials)
         sizes: Any = tuple(details["sizes"])
-        shapes = blank(GatedNetwork, features.count, canvas.outputs, *sizes)[1]
+        shapes = blank(GatedNetwork, features.width, canvas.outputs, *sizes)[1]
         like = Trained(features, canvas, materials, arrays["familiar"], shapes)
         trained = storage.with_leaves(like, arrays)
         return Segmenter(from_arrays(arrays), trained=trained, **details | {"sizes": sizes})
@@ -183,9 +183,7 @@ class Segmenter:
             samples = samples._replace(misfit=misfit)
         elif refine:
             samples = refined(self._outliner, on_nodes, likelihood, drawn)
-        masks = np.array(
-            [self._outliner.fields(each, len(inside)) > -on_pixels for each in samples.weights]
-        )
+        masks = np.array([self._outliner.masks(on_pixels, each) for each in samples.weights])
         if refine:
             seen = sum(share * mask for share, mask in zip(samples.shares, masks, strict=True))
             chances += (1 - NETWORK_SHARE) * (seen - chances)
@@ -214,7 +212,7 @@ class Segmenter:
 
     @cached_property
     def _network(self) -> Callable[[Floats], Array]:
-        sizes = self.trained.features.count, self.trained.canvas.outputs, *self.sizes
+        sizes = self.trained.features.width, self.trained.canvas.outputs, *self.sizes
         weights = jax.tree.map(lambda x: x.astype(np.float32), self.trained.network)
         return partial(_outputs, sizes, jax.device_put(weights))
 

@@ -2,6 +2,7 @@
 
 import time
 from functools import cache
+from math import log
 from typing import Any, NamedTuple
 
 import jax
@@ -49,7 +50,7 @@ def tank_phantoms(mesh: Mesh, shapes: Any = TANK_SHAPES, **options: Any) -> Phan
     """One to four objects of plastic or metal: round, polygonal or concave, and 0.15 to 0.49 of the
     body's radius. The options are those of `Phantoms`."""
     room = Phantoms(mesh).radius[1] / 0.4
-    usual = {"radius": (0.15 * room, 0.49 * room), "gap": 0.04 * room}
+    usual: dict[str, Any] = {"radius": (0.15 * room, 0.49 * room), "gap": 0.04 * room}
     return Phantoms(mesh, shapes, **usual | {"ratios": ((1e-3, 0.01), (100, 1e3))} | options)
 
 
@@ -100,7 +101,7 @@ def train_segmenter(
         random = np.random.default_rng([seed, number])
         seen = examiner.sight(_noise(examiner, _missing(model, random), snr, random))[0]
         to_views = seen.estimate(np.eye(len(seen.gains))) @ features.prior.T @ features.views
-        return *in_single((features.reader(seen).T, to_views)), features.doubts(seen)
+        return in_single(features.reader(seen).T), in_single(to_views), features.doubts(seen)
 
     def examples(split: str, number: int, each: int) -> _Examples:
         objects, transfers = in_single(simulated(split, number))
@@ -109,7 +110,9 @@ def train_segmenter(
             to_readings, to_views, doubts = sight(part % sights)
             rows, copy = random.integers(FRESH, size=each), random.integers(len(copies))
             readings = transfers[rows] @ to_readings[np.argsort(orders[copy])]
-            errors = np.exp(random.uniform(*np.log(MODEL_ERROR), (each, 1))).astype(np.float32)
+            errors = np.exp(random.uniform(*map(log, MODEL_ERROR), size=(each, 1))).astype(
+                np.float32
+            )
             noise = np.hypot(1, errors * np.linalg.norm(readings, axis=1, keepdims=True))
             readings += noise * random.standard_normal(readings.shape, np.float32)
             inputs = features.inputs(readings @ to_views, doubts)
@@ -121,7 +124,7 @@ def train_segmenter(
     options: dict[str, Any] = SCHEDULE | training
     each = -(-options["batch"] * options["steps_per_round"] // PARTS)
     network, history = train(
-        built(GatedNetwork, features.count, canvas.outputs, width, depth, seed=seed),
+        built(GatedNetwork, features.width, canvas.outputs, width, depth, seed=seed),
         Partial(_loss, *in_single((canvas, phantoms))),
         lambda number: examples("train", number, each),
         validation,

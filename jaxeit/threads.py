@@ -1,0 +1,44 @@
+"""Keep every core busy. Compiled calls and NumPy's larger steps release the interpreter's lock."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from jaxeit.paths import carried
+from jaxeit.progress import progress
+
+Result = TypeVar("Result")
+MOST_FOR_FRAMES = 4  # threads; more would mostly wait for the lock
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads(
+    function: Callable[[Any], Result], items: Sequence[Any], label: str, workers: int
+) -> list[Result]:
+    """The results in order, with progress. The first error, in that order, ends it."""
+    same_path, pool = carried(), ThreadPoolExecutor(workers)
+
+    def call(item: Any) -> Result:
+        with same_path():
+            return function(item)
+
+    try:
+        return list(progress(pool.map(call, items), label, len(items)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def side_by_side(
+    function: Callable[[int], Result], count: int, label: str = "Frames"
+) -> list[Result]:
+    """For work of many small NumPy steps, whose own threads would only get in each other's way."""
+    from threadpoolctl import threadpool_limits
+
+    if count == 1:
+        return [function(0)]
+    with threadpool_limits(1, "blas"):
+        return in_threads(function, range(count), label, min(cores(), MOST_FOR_FRAMES))
