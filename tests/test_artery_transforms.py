@@ -143,7 +143,7 @@ def test_the_path_for_accelerators(network, model):
     )
     np.testing.assert_allclose(batch.pressure[2], expected, rtol=1e-8)
     np.testing.assert_allclose(single, expected, rtol=2e-4)
-    assert slopes[2] == pytest.approx((above.std() - below.std()) / 2e-4, rel=1e-4)
+    np.testing.assert_allclose(slopes[2], (above.std() - below.std()) / 2e-4, rtol=1e-4)
 
 
 def test_nothing_past_the_stability_limit_gets_a_wrong_answer(network, model):

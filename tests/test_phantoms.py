@@ -114,16 +114,18 @@ def test_cells_take_the_ratios_of_the_objects_alone():
 @pytest.mark.parametrize("value", [1e-3, 0.3, 1e3])
 def test_a_blended_circle_acts_as_one_that_the_mesh_follows(value):
     protocol = je.Protocol.adjacent(16)
-    exact = je.EIT(*je.disc(16, 0.1, layers=[0.03]), protocol)
+    exact = je.EIT(*je.disc(16, 0.1, layers=[0.027, 0.03, 0.033]), protocol)
     model = je.EIT(*je.disc(16, 0.1), protocol)
 
     def change(radius):
         values = je.inclusions(model.mesh, 1, [((0, 0), radius, value)], blend=True)
         return model(values) - model(1.0)
 
-    expected = exact(np.where(exact.mesh.regions == 0, value, 1)) - exact(1.0)
+    smaller, expected, larger = (
+        exact(np.where(exact.mesh.regions <= layer, value, 1)) - exact(1.0) for layer in range(3)
+    )
     found, slope = jax.jvp(change, (0.03,), (1.0,))
     assert je.metrics.relative_error(found, expected) < 0.03  # a fourteenth of a cell in radius
     assert je.metrics.relative_error(slope, (change(0.03 + 1e-8) - found) / 1e-8) < 1e-4
     if value == 0.3:  # a strong contrast has a sharper edge, and so a rougher slope
-        assert je.metrics.relative_error(slope, 2 * expected / 0.03) < 0.1
+        assert je.metrics.relative_error(slope, (larger - smaller) / 0.006) < 0.1

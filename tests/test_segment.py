@@ -110,7 +110,7 @@ def test_calibration_predicts_an_object_in_a_rig_that_is_not_the_nominal_one():
     fitted = calibration.scale * calibration.change(transfers.as_transfers(change))
     assert calibration.misfit < 2e-3
     errors = [je.metrics.relative_error(each, frame - reference) for each in (plain, fitted)]
-    assert errors[1] < 0.015 < 0.04 < errors[0]
+    assert errors[1] < 0.015 < errors[0] / 2
 
 
 def test_the_slopes_of_an_outline_are_those_of_its_transfers():

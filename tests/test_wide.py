@@ -4,7 +4,6 @@ import re
 
 import jax
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_solver import dense_fields, random_network
@@ -75,4 +74,4 @@ def test_capacitances_take_the_same_path():
     sensor = je.pipe_sensor(8, radius=0.05, phases=(3, 80))
     with je.wide_steps():
         found = sensor(0.3)
-    assert found == pytest.approx(sensor(0.3), rel=1e-9)
+    np.testing.assert_allclose(found, sensor(0.3), rtol=1e-9)

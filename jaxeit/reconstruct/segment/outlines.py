@@ -163,7 +163,8 @@ class Outliner:
                 by_mode = (by_corner[:, None] @ self._modes[mesh.cells[cells]])[:, 0]
                 inside = np.flatnonzero(shares[number])
                 fields = unit_gradients(mesh, solution, inside)
-                scaled = fields * (by_contrast * shares[number])[inside, None, None]
+                by_own = (parts[number, inside] / contrasts[number]) ** 2 / shares[number][inside]
+                scaled = fields * (by_contrast[inside] * by_own)[:, None, None]
                 by_material = -as_transfers(np.tensordot(scaled, fields, ((0, 1), (0, 1))))
                 is_free = abs(wanted[number]) < MOST_CONTRAST
                 blocks += [
