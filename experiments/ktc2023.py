@@ -116,7 +116,9 @@ def main() -> None:
         )
         shown = np.isin(each, (1, 7))
         titles = [f"Target {1 + i % 4}, level {level}" for i, level in enumerate(each[shown])]
-        ends = replace(found, labels=found.labels[shown], probabilities=found.probabilities[shown])
+        ends = replace(
+            found, **{x: getattr(found, x)[shown] for x in ("labels", "probabilities", "doubt")}
+        )
         figures["ktc2023"] = je.plot.segmentation_sheet(ends, titles, truths[shown], columns=4)
         results["kit4"], figures["ktc2023_kit4"] = kit4(options.data, samples)
     else:

@@ -18,6 +18,8 @@ _outputs: ContextVar[tuple[Path, ...]] = ContextVar("outputs", default=())
 @contextmanager
 def guarding(*outputs: Path) -> Iterator[None]:
     """Refuse to read any file that these outputs will replace, even one that another file names."""
+    for output in outputs:
+        _require_no_folder(output)
     token = _outputs.set(outputs)
     try:
         yield
@@ -51,8 +53,7 @@ def writing(*paths: PathLike) -> Iterator[list[Path]]:
     with ExitStack() as stack:
         drafts = []
         for target in targets:
-            if target.is_dir():
-                raise ValueError(f"{target} is a folder, so it cannot be written as a file.")
+            _require_no_folder(target)
             target.parent.mkdir(parents=True, exist_ok=True)
             folder = tempfile.TemporaryDirectory(prefix=".jaxeit-", dir=target.parent)
             drafts.append(Path(stack.enter_context(folder), target.name))
@@ -61,3 +62,8 @@ def writing(*paths: PathLike) -> Iterator[list[Path]]:
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
+
+
+def _require_no_folder(output: Path) -> None:
+    if output.is_dir():
+        raise ValueError(f"{output} is a folder, so it cannot be written as a file.")

@@ -35,6 +35,12 @@ def wait_for_all(name: str) -> None:
         multihost_utils.sync_global_devices(name)
 
 
+def require_shared(path: Any, seen: int) -> None:
+    """Raise on all hosts unless each has `seen` as much in the path; else some would hang."""
+    if jax.process_count() > 1 and np.ptp(joined(np.array([seen]))):
+        raise ValueError(f"{path} differs from host to host. Choose a folder that they all share.")
+
+
 def joined(tree: Any) -> Any:
     """Every host's arrays, which have the same shapes, end to end."""
     return multihost_utils.process_allgather(tree, tiled=True)

@@ -1,5 +1,6 @@
 """Which form the solvers take: long compiled loops for a CPU, or wide steps for an accelerator."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -23,7 +24,13 @@ def is_wide() -> bool:
     return getattr(device, "platform", device) != "cpu"
 
 
-def carried() -> Any:
-    """A function that gives this thread's choice as a context, for another thread."""
-    chosen = _choice.value
-    return lambda: _choice(chosen)
+def carried(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """For another thread: the function, under this one's path, device and precision."""
+    chosen, device = _choice.value, jax.config.jax_default_device
+    precision = jax.config.jax_default_matmul_precision
+
+    def call(argument: Any) -> Any:
+        with _choice(chosen), jax.default_device(device), jax.default_matmul_precision(precision):
+            return function(argument)
+
+    return call

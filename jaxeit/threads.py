@@ -20,25 +20,23 @@ def in_threads(
     function: Callable[[Any], Result], items: Sequence[Any], label: str, workers: int
 ) -> list[Result]:
     """The results in order, with progress. The first error, in that order, ends it."""
-    same_path, pool = carried(), ThreadPoolExecutor(workers)
-
-    def call(item: Any) -> Result:
-        with same_path():
-            return function(item)
-
+    pool = ThreadPoolExecutor(workers)
     try:
-        return list(progress(pool.map(call, items), label, len(items)))
+        return list(progress(pool.map(carried(function), items), label, len(items)))
     finally:
         pool.shutdown(cancel_futures=True)
 
 
 def side_by_side(
-    function: Callable[[int], Result], count: int, label: str = "Frames"
+    function: Callable[[int], Result], count: int, label: str = "Frames", *, is_large: bool = False
 ) -> list[Result]:
-    """For work of many small NumPy steps, whose own threads would only get in each other's way."""
+    """For work of many small NumPy steps, whose own threads would only get in each other's way.
+
+    Work that `is_large` runs in turn: its steps use all cores, and several would fill the memory.
+    """
     from threadpoolctl import threadpool_limits
 
-    if count == 1:
-        return [function(0)]
+    if count == 1 or is_large:
+        return [function(number) for number in progress(range(count), label)]
     with threadpool_limits(1, "blas"):
         return in_threads(function, range(count), label, min(cores(), MOST_FOR_FRAMES))

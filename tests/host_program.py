@@ -50,6 +50,7 @@ def results(folder):
             draws=10,
             warmup=10,
             start="prior",
+            checkpoint=folder / method,
         ).draws
     return found
 

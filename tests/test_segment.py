@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 from scipy.io import loadmat, savemat
 
 import jaxeit as je
@@ -57,7 +58,7 @@ def test_the_score_names_bad_labels():
 def test_a_doubtful_object_is_drawn_only_if_that_pays(chance, is_drawn):
     patch = np.pad(np.ones((16, 16), bool), 24)
     samples, shares = np.array([patch, patch & False]), np.array([chance, 1 - chance])
-    np.testing.assert_array_equal(best_mask(chance * patch, samples, shares)[0], patch & is_drawn)
+    np.testing.assert_array_equal(best_mask(chance * patch, samples, shares), patch & is_drawn)
 
 
 def test_the_instrument_agrees_with_its_circuit():
@@ -152,6 +153,8 @@ def test_a_drifting_empty_tank_stays_empty_and_garbage_is_refused(segmenter, tri
     garbled = frames[0] * np.random.default_rng(0).normal(1, 0.3, len(reference))
     with pytest.raises(ProtocolMismatch, match="no body can cause"):
         segmenter(garbled, calibration)
+    with pytest.raises(ProtocolMismatch, match="at least half"):
+        segmenter(je.without_electrodes(frames, segmenter.model.protocol, range(20)), calibration)
     with pytest.raises(ValueError, match="another rig"):
         segmenter(frames, calibration, rig=SMALL)
     with pytest.raises(ValueError, match="too many"):
@@ -173,6 +176,20 @@ def test_the_command_on_the_measured_targets(run, data, tmp_path):
     assert "such as 1-4,9" in run("segment", *files, *words, "--without", "4-2", fails=True)
     assert "only 32" in run("segment", *files, *words, "--without", "33", fails=True)
     assert "another rig" in run("segment", *files, *words, "--model", "kit4", fails=True)
+
+
+def test_faults_in_measured_frames_are_mended_or_named(data):
+    segmenter = je.pretrained("kit4")
+    empty, frame, foam = (
+        je.read_tank(data / f"kit4/datamat_{case}.mat").voltages for case in ("1_0", "4_4", "6_5")
+    )
+    bent = frame * np.where(segmenter.model.protocol.pairs[:, 1] == 5, 1.5, 1)
+    with pytest.warns(UserWarning, match="Do not trust frame 3:"):
+        found = segmenter([frame, bent, foam], empty, samples=8)
+    assert je.segmentation_score(*found.labels[:2]) > 0.95
+    assert [ndimage.label(found.labels[0] == label)[1] for label in (1, 2)] == [1, 1]
+    with pytest.raises(ProtocolMismatch, match="swapped"):
+        segmenter(empty, frame)
 
 
 RIG = """

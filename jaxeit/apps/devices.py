@@ -8,6 +8,7 @@ from jaxeit.arrays import Floats
 from jaxeit.files import PathLike
 from jaxeit.io.devices import read_recording
 from jaxeit.mesh.planar import disc
+from jaxeit.reconstruct.checks import mean_frame
 from jaxeit.reconstruct.faults import find_faults
 from jaxeit.tomography.chests import chest_model
 from jaxeit.tomography.eit import EIT
@@ -22,7 +23,10 @@ def load_recordings(
     """
     sources = [*data, *([] if reference is None else [reference])]
     first, *_ = recordings = [read_recording(source) for source in sources]
-    protocol, notes = first.protocol, [note for each in recordings for note in each.notes]
+    protocol, notes = (
+        first.protocol,
+        [note for each in recordings for note in each.notes_on_voltages],
+    )
     for source, each in zip(sources, recordings, strict=True):
         if each.device != first.device or not np.array_equal(
             each.protocol.currents, protocol.currents
@@ -34,12 +38,7 @@ def load_recordings(
             "Of the devices' recordings, only Sciospec's serve --absolute, with a --rig."
         )
     if rig is not None:
-        model = EIT(
-            *rig.body,
-            protocol,
-            rig.contact_impedance,
-            depth=None if rig.unit == "S" else float(rig.depth),
-        )
+        model = EIT(*rig.body, protocol, rig.contact_impedance, depth=rig.given_depth)
     elif is_calibrated:
         model = EIT(*disc(protocol.electrodes), protocol)
         notes.append(
@@ -61,14 +60,9 @@ def load_recordings(
         raise ValueError("One frame shows no change. Give a --reference.")
     notes += ["The reference is the mean frame."] * (reference is None and not absolute)
     if not is_calibrated:
-        gains = expected / np.ma.masked_invalid(baseline).mean(axis=0).filled(np.nan)
+        gains = expected / mean_frame(baseline, model)
         stacks, baseline = [gains * each for each in stacks], gains * baseline
         notes.append(
             "The device is not calibrated, so the reference is scaled to a conductivity of 1."
         )
-    return (
-        model,
-        stacks,
-        baseline,
-        [note for note in dict.fromkeys(notes) if "frame rate" not in note],
-    )
+    return (model, stacks, baseline, list(dict.fromkeys(notes)))

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxeit.arrays import require_choice
+from jaxeit.files import PathLike
 
 SEGMENTERS = ("ktc2023", "kit4")
 NAMES = ("pipe16", "arteries55", *SEGMENTERS)
@@ -12,6 +13,12 @@ NAMES = ("pipe16", "arteries55", *SEGMENTERS)
 def path_of(name: str) -> Path:
     require_choice("pretrained network", name, *NAMES)
     return Path(__file__).with_name("weights") / f"{name}.npz"
+
+
+def located(source: PathLike) -> PathLike:
+    """The file of that name if there is one, or else the network that ships under it."""
+    is_name = str(source).lower() in NAMES and not Path(source).exists()
+    return path_of(str(source).lower()) if is_name else source
 
 
 def pretrained(name: str) -> Any:

@@ -20,16 +20,10 @@ from jaxeit.tomography.phantoms import Phantoms
 TESTED, TEST_SAMPLES = 8, 16
 
 
-def load_segmenter(source: PathLike) -> Segmenter:
-    """From a file, or by the name of one that ships."""
-    is_name = str(source).lower() in SEGMENTERS and not Path(source).exists()
-    return Segmenter.load(path_of(str(source).lower()) if is_name else source)
-
-
 def shipped_for(rig: EIT) -> Segmenter:
     """The pretrained segmenter of this rig."""
     for name in SEGMENTERS:
-        if not (segmenter := load_segmenter(path_of(name))).difference_from(rig):
+        if not (segmenter := Segmenter.load(path_of(name))).difference_from(rig):
             return segmenter
     raise ValueError(
         "No segmenter ships for this rig. Make one with `jaxeit train RIG.toml --segment`, and "
@@ -66,9 +60,10 @@ def report(result: Segmentation, measured: Measurements) -> str:
         areas = (1e4 * pixel * (result.labels[i] == label).sum() for label in (1, 2))
         parts = ["{:.1f} cm^2 resistive, {:.1f} cm^2 conductive".format(*areas)]
         parts += [f"background {result.level[i] - 1:+.1%}"]
-        parts += [f"misfit {result.misfit[i]:.1f} deviations"] * bool(np.isfinite(result.misfit[i]))
+        parts += [f"misfit {result.misfit[i]:.1f} deviations"]
         if missing := np.isnan(measured.frames[i]).sum():
             parts.append(f"{missing} values missing")
+        parts += [f"NOT TO BE TRUSTED: {result.doubt[i]}"] * bool(result.doubt[i])
         lines.append(f"{name}: {'; '.join(parts)}")
     if len(measured.names) > LISTED_FRAMES:
         lines.append(f"and {len(measured.names) - LISTED_FRAMES:,} more frames")

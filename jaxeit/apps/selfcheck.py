@@ -44,6 +44,10 @@ class Row(NamedTuple):
 
 def rows(batch: int) -> Iterator[Row]:
     """For both solvers and their gradients, in batches of this size on the default devices."""
+    if "cpu" not in (jax.config.jax_platforms or "cpu") or not jax.config.jax_enable_x64:
+        raise ValueError(
+            "The check needs float64 on the CPU: unset JAX_PLATFORMS and JAX_ENABLE_X64."
+        )
     for work, function, stack in _cases(batch):
         with jax.default_device(jax.devices("cpu")[0]), wide_steps(False):
             expected, cpu_seconds = _timed(jax.jit(jax.vmap(function)), stack[:COMPARED])

@@ -39,11 +39,10 @@ class Measurements:
 
 def load_imager(source: PathLike) -> Any:
     """A `LearnedImager` from a file, or by the name of one that ships."""
-    from jaxeit.apps.pretrained import NAMES, path_of
+    from jaxeit.apps.pretrained import located
     from jaxeit.reconstruct.learned.imager import LearnedImager
 
-    is_name = str(source) in NAMES and not Path(source).exists()
-    return LearnedImager.load(path_of(str(source)) if is_name else source)
+    return LearnedImager.load(located(source))
 
 
 def load(

@@ -26,18 +26,19 @@ TESTED, SHOWN, TEST_SNR = 24, 8, 60
 TANKS = {"kit4": (KIT4, kit4_protocol, 0.03), "ktc2023": (KTC2023, ktc2023_protocol, 8e-4)}
 
 
-def rig_of(source: PathLike, fine: bool = False) -> tuple[Rig, float]:
+def rig_of(source: PathLike, is_for_segmenting: bool) -> tuple[Rig, float]:
     """From a rig file, or the name `kit4` or `ktc2023`; and the background to assume for it."""
     if str(source).lower() not in TANKS:
         return read_rig(source), 0.03
     tank, protocol, background = TANKS[str(source).lower()]
-    return Rig(tank.model(protocol(), size=tank.radius / 21 if fine else None), 1.0), background
+    if tank is KTC2023 and not is_for_segmenting:
+        raise ValueError("KTC2023 needs --segment: only that calibrates its uneven electronics.")
+    size = tank.radius / 21 if is_for_segmenting else None
+    return Rig(tank.model(protocol(), size=size), 1.0), background
 
 
 def output_paths(out: PathLike) -> list[Path]:
     """The network, its figure, and the checkpoint that stands while it trains."""
-    if Path(out).is_dir():
-        raise ValueError(f"{out} is a folder. Name a file for the network.")
     return [Path(out), Path(f"{out}.png"), Path(f"{out}.checkpoint")]
 
 

@@ -11,16 +11,22 @@ import typer
 
 from jaxeit.cli.cache import keep_compiled_code
 from jaxeit.cli.lung import lung
+from jaxeit.cli.options import RIG_FILE
 from jaxeit.cli.personalise import personalise
 from jaxeit.cli.pulse import pulse
 from jaxeit.cli.reconstruct import reconstruct
 from jaxeit.cli.segment import segment
 from jaxeit.cli.train import train
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(reconstruct)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command(epilog=RIG_FILE)(reconstruct)
 app.command()(segment)
-app.command()(train)
+app.command(epilog=RIG_FILE)(train)
 app.command()(lung)
 app.command()(pulse)
 app.command()(personalise)

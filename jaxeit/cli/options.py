@@ -6,6 +6,13 @@ from importlib import import_module
 from threading import Thread
 from typing import Any
 
+RIG_FILE = """A rig file is TOML, like this. The manual's "Your own rig" lists every key.
+
+\b
+body = {shape = "disc", radius_m = 0.1, depth_m = 0.05}
+electrodes = {count = 16, width_m = 0.01, direction = "clockwise"}
+protocol = {pattern = "adjacent", current_a = 0.001}
+"""
 EMPTY = "For capacitances: frames of the pipe with only the phase of lower permittivity."
 FULL = "For capacitances: frames of the pipe with only the other phase."
 
@@ -25,7 +32,7 @@ def checks() -> Iterator[None]:
     try:
         yield
     except ProtocolMismatch as error:
-        raise ValueError(f"{error} To image them as they are, pass --no-check.") from None
+        raise ValueError(f"{error} To go on even so, pass --no-check.") from None
 
 
 def load_plots() -> None:

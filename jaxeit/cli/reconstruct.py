@@ -64,24 +64,24 @@ def reconstruct(
         return
 
     from jaxeit.apps import tank
+    from jaxeit.arrays import require_choice
     from jaxeit.files import guarding
     from jaxeit.reconstruct import Tikhonov, imaging
     from jaxeit.reconstruct.catalogue import METHODS, PRIORS
 
-    with guarding(*tank.output_paths(out, vtk, uncertainty)):
-        imager = None if network is None else tank.load_imager(network)
-        measured = tank.load(data, reference, rig, imager, absolute)
     refuse("voltages", temporal=temporal, despike=despike)
     if network is not None and (method or uncertainty or strength is not None or not reference):
         raise ValueError(
             "--model needs a --reference, and takes no --method, --strength or --uncertainty."
         )
     method = (method or "gaussian").lower()
-    if method not in METHODS:
-        raise ValueError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
+    require_choice("method", method, *METHODS)
     if method not in PRIORS and (absolute or uncertainty or strength is not None):
         option = "--absolute" if absolute else "--uncertainty" if uncertainty else "--strength"
         raise ValueError(f"{option} needs one of the methods {', '.join(PRIORS)}, not {method}.")
+    with guarding(*tank.output_paths(out, vtk, uncertainty)):
+        imager = None if network is None else tank.load_imager(network)
+        measured = tank.load(data, reference, rig, imager, absolute)
     if measured.reference is None and not absolute:
         raise ValueError("Give a --reference frame to image changes from, or use --absolute.")
 

@@ -10,7 +10,9 @@ from jaxeit.cli.options import checks, load_plots
 
 DATA = "KTC2023 or KIT4 files; or, with --model, CSV, NPY, MAT or FILE.mat:VARIABLE."
 OUT = "The .npy file of labels. Their probabilities and a PNG are written beside it."
-MODEL = "A segmenter from `jaxeit train --segment`. Those for KTC2023 and KIT4 are built in."
+MODEL = (
+    "A segmenter from `jaxeit train --segment`. Or ktc2023 or kit4, which those tanks' files get."
+)
 WITHOUT = "Electrodes to leave out, counted from 1, such as 1-4,9. NaN values always are."
 
 
@@ -29,24 +31,34 @@ def segment(
     """Label a tank as background (0), resistive (1) and conductive (2)."""
     lost = [] if without is None else _numbers(without)
 
+    if not (network or rig) and data[0].suffix.lower() != ".mat":
+        raise ValueError(
+            f"{data[0]} does not say how it was measured. Name a segmenter with --model."
+        )
+
     from dataclasses import replace
 
     from jaxeit.apps import segment as app
     from jaxeit.apps import tank
+    from jaxeit.apps.pretrained import located
     from jaxeit.files import guarding
+    from jaxeit.reconstruct.segment.segmenter import Segmenter
     from jaxeit.tomography.recording import without_electrodes
 
     paths = app.output_paths(out)
     with guarding(*paths):
-        segmenter = None if network is None else app.load_segmenter(network)
+        segmenter = None if network is None else Segmenter.load(located(network))
         measured = tank.load(data, reference, rig, segmenter)
-    frames = without_electrodes(measured.frames, measured.model.protocol, lost)
+    frames, baseline = (
+        without_electrodes(each, measured.model.protocol, lost)
+        for each in (measured.frames, measured.reference)
+    )
     segmenter = segmenter or app.shipped_for(measured.model)
     load_plots()
     with checks():
         result = segmenter(
             frames,
-            measured.reference,
+            baseline,
             rig=measured.model,
             size=size,
             samples=samples,

@@ -21,12 +21,15 @@ RATIO = (
 )
 SEGMENT = "Train for `jaxeit segment`, and not for `jaxeit reconstruct`."
 FLOW = "For capacitances: stratified, core, annular, drops or bubbles. Can be repeated."
-BACKGROUND = "About the body's conductivity; 0.03 S/m by default."
+BACKGROUND = "About the body's conductivity; by default 0.03 S/m, or KTC2023's own."
 STEPS = "In place of --minutes, for a run that is the same every time."
 
 
 def train(
-    rig: Annotated[Path, Argument(help="A TOML file that describes a 2D rig; or kit4 or ktc2023.")],
+    rig: Annotated[
+        Path,
+        Argument(help="A TOML file that describes a 2D rig; kit4; or, with --segment, ktc2023."),
+    ],
     out: Annotated[Path, Option(help="The network's file. A PNG is written beside it.")],
     segment: Annotated[bool, Option("--segment", help=SEGMENT)] = False,
     minutes: Annotated[float | None, Option(help="How long to train; 10 by default.")] = None,
@@ -57,7 +60,7 @@ def train(
 
     paths = training.output_paths(out)
     with guarding(*paths):
-        described, usual = training.rig_of(rig, fine=segment)
+        described, usual = training.rig_of(rig, segment)
     if isinstance(model := described.model, Sensor):
         from jaxeit.cli import flow
 

@@ -90,6 +90,8 @@ def run(problem: Problem, plan: Plan, draws: int, checkpoint: PathLike | None) -
             [Draws(*(arrays[f"draws/{x}"] for x in Draws._fields))],
         )
 
+    hosts.require_shared(checkpoint, int(walk.drawn))
+
     def joined() -> Draws:
         return Draws(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -102,6 +104,7 @@ def run(problem: Problem, plan: Plan, draws: int, checkpoint: PathLike | None) -
             arrays = storage.named_leaves(walk) | storage.named_leaves({"draws": joined()})
             storage.store(checkpoint, *CHECKPOINT, identity, arrays | {"signature": signature})
             saved = time.monotonic()
+    hosts.wait_for_all("sampling")  # so that none resumes before the checkpoint is written
     return Draws(*(each[:draws] for each in joined()))
 
 

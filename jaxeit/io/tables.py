@@ -35,7 +35,7 @@ def read_table(path: Path, widths: set[int]) -> Floats:
         if len(cells) != width:
             raise ValueError(
                 f"Line {number} has {len(cells)} values, but line {rows[0][0]} has {width}. "
-                "The file may be truncated."
+                "Look for a stray separator, or a truncated file."
             )
     require_one_decimal_mark(rows)
 

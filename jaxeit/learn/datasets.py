@@ -86,11 +86,13 @@ class Dataset:
             first = int(path.stem.removeprefix("shard-")) * each
             if stored != details or not _begins_with(arrays, part(4, first=first)):
                 raise ValueError(f"{folder} holds another dataset. Choose another folder.")
-        mine = range(0, count, each)[jax.process_index() :: jax.process_count()]
-        for first in progress(mine, "Shards"):
-            if not (path := Dataset._path(folder, first // each)).exists():
-                arrays = part(min(each, count - first), first=first)
-                storage.store(path, *FORMAT, details, {f"sample/{k}": v for k, v in arrays.items()})
+        paths = {first: Dataset._path(folder, first // each) for first in range(0, count, each)}
+        missing = [first for first, path in paths.items() if not path.exists()]
+        hosts.require_shared(folder, len(missing))  # so none writes before all have looked
+        for first in progress(missing[jax.process_index() :: jax.process_count()], "Shards"):
+            arrays = part(min(each, count - first), first=first)
+            named = {f"sample/{name}": values for name, values in arrays.items()}
+            storage.store(paths[first], *FORMAT, details, named)
         hosts.wait_for_all("dataset")
         return Dataset(folder)
 

@@ -159,6 +159,8 @@ def train(
 
     rounds, budget, saved = details["rounds"], 60 * (minutes or np.inf), time.monotonic()
 
+    hosts.require_shared(checkpoint, len(rounds))
+
     def steps_done() -> int:
         return rounds[-1][0] if rounds else 0
 
@@ -194,6 +196,7 @@ def train(
             if checkpoint is not None and is_due and hosts.is_first_host():
                 storage.store(checkpoint, *CHECKPOINT, details, storage.named_leaves((run, best)))
                 saved = time.monotonic()
+    hosts.wait_for_all("training")  # so that none resumes before the checkpoint is written
     best = jax.device_put(jax.device_get(best))
     trained = nnx.merge(graphs["eval"], best.weights, restore_keys(best.others))
     return trained, History(*np.array(rounds).T)

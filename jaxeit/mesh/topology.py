@@ -18,7 +18,7 @@ class Topology(Fixed):
     """The (E, d + 1) cells of a connected manifold mesh.
 
     Attributes:
-        boundary: (B, d) facets that belong to one cell, and `boundary_cells` (B,), that cell.
+        boundary: (B, d) facets that belong to one cell.
         interior: (I, d) facets between two cells, and `neighbours` (I, 2), those cells.
         orientation: (E,) signs. Unless the mesh folds over itself, their products with the
             cells' signed volumes all have one sign.
@@ -46,7 +46,7 @@ class Topology(Fixed):
             )
         pairs = np.c_[order[:-1][shared], order[1:][shared]]
         single = order[~(np.r_[shared, False] | np.r_[False, shared])]
-        self.boundary, self.boundary_cells = facets[single], owners[single]
+        self.boundary = facets[single]
         self.interior, self.neighbours = facets[pairs[:, 0]], owners[pairs]
 
         # Join each cell, and its mirror image, to the copies of its neighbours that agree with it.

@@ -32,6 +32,8 @@ def segmentation_sheet(
     where: dict[str, Any] = {"extent": bounding_square(result.body.mesh), "origin": "upper"}
     for ax, frame in zip(figure.axes, frames, strict=False):
         limits = ax.axis()
+        if np.ravel(result.doubt)[frame]:
+            ax.text(0.02, 0.02, "Not to be trusted", color="C3", transform=ax.transAxes)
         for images, colour, style in outlines:
             for label in np.setdiff1d(images[frame], 0):
                 mask = images[frame] == label

@@ -26,6 +26,7 @@ from jaxeit.reconstruct.result import Reconstruction, require_room
 from jaxeit.threads import side_by_side
 from jaxeit.tomography.eit import EIT
 
+LARGE_JACOBIAN = 20_000_000  # entries
 POOR_FIT = 0.35
 
 
@@ -173,7 +174,8 @@ def absolute(
         row = fit.conductivity, fit.background, fit.contact_impedance, fit.misfit
         return (*row, fit.deviation) if uncertainty else row
 
-    rows = side_by_side(fitted, len(frames))
+    is_large = len(model.protocol) * len(model.mesh.cells) > LARGE_JACOBIAN
+    rows = side_by_side(fitted, len(frames), is_large=is_large)
     return _result(model, voltages, True, *map(np.array, zip(*rows, strict=True)))
 
 

@@ -137,8 +137,14 @@ class EIT(ForwardModel):
 
     def refined(self) -> "EIT":
         """The same rig on a mesh whose cells' sides are halved, to simulate test data on."""
-        depth = None if self.unit == "S" or self.mesh.dimension == 3 else float(self.depth)
-        return EIT(*refined(self.body), self.protocol, self.contact_impedance, depth=depth)
+        return EIT(
+            *refined(self.body), self.protocol, self.contact_impedance, depth=self.given_depth
+        )
+
+    @property
+    def given_depth(self) -> float | None:
+        """As the constructor took it."""
+        return None if self.unit == "S" or self.mesh.dimension == 3 else float(self.depth)
 
     @property
     def electrodes(self) -> list[Indices]:

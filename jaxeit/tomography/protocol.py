@@ -98,6 +98,11 @@ class Protocol(eqx.Module):
         return len(self.currents)
 
     @property
+    def is_driven(self) -> Floats:
+        """(n,) whether each measurement reads an electrode that carries its current."""
+        return (abs(self.currents).T @ abs(self.probes))[*self.pairs.T] > 0
+
+    @property
     def independent(self) -> int:
         """An upper bound on the number of independent voltages, which reciprocity sets."""
         return min(len(self), self.electrodes * (self.electrodes - 1) // 2)

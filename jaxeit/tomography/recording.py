@@ -22,6 +22,11 @@ class Recording(NamedTuple):
     device: str = ""
     notes: tuple[str, ...] = ()
 
+    @property
+    def notes_on_voltages(self) -> tuple[str, ...]:
+        """Those that hold whatever the frame rate is."""
+        return tuple(note for note in self.notes if "frame rate" not in note)
+
 
 def reciprocals(protocol: Protocol) -> Indices:
     """(n,) the measurement with each one's drive and probe swapped; itself if there is none."""

@@ -20,7 +20,7 @@ def to_arrays(model: EIT) -> dict[str, Floats]:
         "nodes": model.mesh.nodes,
         "cells": model.mesh.cells,
         "contact_impedance": model.contact_impedance,
-        "depth": model.depth if model.unit != "S" and model.mesh.dimension == 2 else np.nan,
+        "depth": model.given_depth or np.nan,
         "currents": protocol.currents,
         "probes": protocol.probes,
         "pairs": protocol.pairs,

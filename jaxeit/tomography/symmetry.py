@@ -18,6 +18,11 @@ class Symmetry(NamedTuple):
     shift: Floats
     electrodes: Indices
 
+    @property
+    def move(self) -> Floats:
+        """(2, 3) the affine map."""
+        return np.c_[self.matrix, self.shift]
+
 
 def electrode_ends(body: Body) -> Floats:
     """(L, 2, 2) the two points of each electrode that lie farthest apart."""

@@ -42,8 +42,7 @@ def read_recording(source: PathLike, frame_rate: float | None = None) -> Recordi
         raise ValueError(f"{path}: The file has no whole frame with any voltage.")
     if frame_rate is None:
         return recording
-    notes = [note for note in recording.notes if "frame rate" not in note]
-    return recording._replace(frame_rate=float(frame_rate), notes=tuple(notes))
+    return recording._replace(frame_rate=float(frame_rate), notes=recording.notes_on_voltages)
 
 
 def is_recording(source: PathLike) -> bool:

@@ -30,9 +30,9 @@ class Calibration(NamedTuple):
 
     @staticmethod
     def of(model: EIT, background: float, relative_noise: bool) -> "Calibration":
-        nominal, protocol = np.asarray(model(background)), model.protocol
+        nominal = np.asarray(model(background))
         weights = 1 / error_scales(nominal) if relative_noise else np.ones_like(nominal)
-        is_passive = (abs(protocol.currents).T @ abs(protocol.probes))[tuple(protocol.pairs.T)] == 0
+        is_passive = ~model.protocol.is_driven
         return Calibration(
             nominal, weights / np.sqrt(np.mean((weights * nominal) ** 2)), is_passive
         )
@@ -99,12 +99,13 @@ class Encoding(NamedTuple):
 
         reduced, actions, moves = basis.T @ reads, [], []
         inverse = np.linalg.pinv(reduced)
-        for matrix, shift, order in symmetries(model.body):
+        for copy in symmetries(model.body):
+            order = copy.electrodes
             moved = reduced[:, (order[:, None] * count + order).ravel()]
             # The protocol must also have measured what the moved copy would show.
             if np.linalg.norm(moved @ inverse @ reduced - moved) < 1e-5 * np.linalg.norm(moved):
                 actions.append(moved @ inverse)
-                moves.append(np.c_[matrix, shift])
+                moves.append(copy.move)
         return Encoding(
             basis, powers[::-1].clip(1e-14 * powers[-1]), knees, np.array(actions), np.array(moves)
         )

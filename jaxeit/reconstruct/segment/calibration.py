@@ -14,7 +14,7 @@ from scipy import optimize
 from jaxeit.arrays import Floats
 from jaxeit.mesh.maps import wall_distances
 from jaxeit.mesh.sliding import edge_slides
-from jaxeit.reconstruct.noise import error_scales
+from jaxeit.reconstruct.noise import Nuisance, error_scales
 from jaxeit.reconstruct.segment.transfers import as_matrix, unit_gradients
 from jaxeit.tomography.eit import EIT
 from jaxeit.tomography.instrument import Instrument
@@ -151,11 +151,14 @@ class Calibration:
         def slopes(state: Floats) -> Floats:
             return np.r_[rigs.slopes(state)[present] / errors[:, None], np.eye(len(state))]
 
-        share = 0.03
+        errors = 0.03 * (scales := error_scales(data))
         for most in 6, 4:
-            errors = share * error_scales(data)
             found = optimize.least_squares(misfits, state, slopes, max_nfev=most, ftol=0.03)
-            state, share = found.x, max(share * found.fun[: len(data)].std(), LEAST_ERROR)
+            state, left = found.x, abs(found.fun[: len(data)]) * errors
+            # A value that is far off counts less.
+            errors = np.maximum(
+                max(np.quantile(left / scales, 0.68), LEAST_ERROR) * scales, left / 2
+            )
         return Calibration(rigs, state, float(scale), reference / scale)
 
     @property
@@ -177,6 +180,16 @@ class Calibration:
     def drifts(self) -> Floats:
         """(n, m) the effect of one deviation of each parameter's drift, the level's first."""
         return self.rigs.slopes(self.state) * (self.rigs.drifts / self.rigs.priors)
+
+    def unevenness(self, change: Floats, present: Floats) -> float:
+        """How far the reference with this change in its `present` values is from any uniform body,
+        over how far it is alone."""
+        errors = LEAST_ERROR * error_scales(self.reference[present])[:, None]
+        slopes = self.drifts[present] * (self.rigs.priors / self.rigs.drifts)
+        alone = self.residual[present] + slopes @ self.state
+        white = Nuisance(slopes / errors).whiten(np.c_[alone + change, alone] / errors)
+        changed, unchanged = np.hypot(np.sqrt((white**2).mean(axis=0)), 1)
+        return float(changed / unchanged)
 
     def change(self, transfers: Floats, drift: float = 0.0) -> Floats:
         """(..., n) as read, for the nominal rig's `transfers` and deviations of the level."""

@@ -6,12 +6,15 @@ import numpy as np
 from scipy import linalg
 
 from jaxeit.arrays import Floats
-from jaxeit.reconstruct.noise import Nuisance
+from jaxeit.reconstruct.noise import Nuisance, error_scales
 from jaxeit.reconstruct.segment.calibration import LEVEL, Calibration
 from jaxeit.tomography.recording import electrodes_used
 
 FAINTEST = 0.1  # the least ratio of signal to noise of a direction that is kept
-ROUNDS, WIDENING = 3, 3.0  # of the fit that finds the noise; of its prior, for objects at the wall
+MOST_ROUNDS = 10  # of the fit that finds the noise
+WIDENING = 3.0  # of its prior, for objects at the wall
+FAULTY = 8.0  # times the usual noise, from where a probe soon counts for nothing
+LEAST_ODDS = 10.0  # as a logarithm, for objects against none
 LEAST_NOISE = 1e-4  # of the reference's RMS
 
 
@@ -31,13 +34,24 @@ class Evidence(NamedTuple):
     """Attributes:
     readings: (k,) through the `sight`.
     level: the background's conductivity over the reference's.
-    impossible: the share of the change that neither objects nor drift can cause.
+    noise: what neither objects nor drift can cause, in the median, as a share of a voltage.
+    missing: the share of the electrodes that no value has.
+    unevenness: how far the frame is from any uniform body, over how far the reference is.
     """
 
     sight: Sight
     readings: Floats
     level: float
-    impossible: float
+    noise: float
+    missing: float
+    unevenness: float
+
+    @property
+    def shows_nothing(self) -> bool:
+        """Whether noise alone explains the readings about as well as objects of any strength."""
+        powers = (np.logspace(-5, 0, 11)[:, None] * self.sight.gains) ** 2
+        odds = (self.readings**2 * powers / (1 + powers) - np.log1p(powers)).sum(axis=1) / 2
+        return bool(odds.max() < LEAST_ODDS)
 
 
 class Examiner:
@@ -49,7 +63,7 @@ class Examiner:
         self._effects = calibration.change(1e-3 * self._prior.T).T / 1e-3
         protocol = calibration.rigs.model.protocol
         self._probes = protocol.pairs[:, 1]
-        self.is_driven = (abs(protocol.currents).T @ abs(protocol.probes))[*protocol.pairs.T] > 0
+        self.is_driven = protocol.is_driven
         self.used, self.probed = electrodes_used(protocol), protocol.probes.T[self._probes] != 0
         self.size = float(np.sqrt(np.nanmean(calibration.reference**2)))
 
@@ -76,7 +90,8 @@ class Examiner:
         noise = np.full(len(frame), np.inf)
         noise[present] = np.hypot(0.01 * change.std(), LEAST_NOISE * self.size)
         linear = change
-        for _ in range(ROUNDS):
+        for _ in range(MOST_ROUNDS):
+            before = np.median(noise[present])
             weighted = design / noise[present, None]
             system = linalg.cho_factor(weighted.T @ weighted + np.eye(design.shape[1]))
             fit = linalg.cho_solve(system, weighted.T @ (linear / noise[present]))
@@ -87,16 +102,25 @@ class Examiner:
             linear = design @ fit + left
             used = len(fit) - np.trace(linalg.cho_solve(system, np.eye(len(fit))))
             noise[present] = self._noise(left / np.sqrt(max(1 - used / len(left), 0.1)), present)
+            if abs(np.log(np.median(noise[present]) / before)) < 0.1:
+                break
         sight, reader = self.sight(noise)
-        impossible = np.linalg.norm(left) / np.linalg.norm(np.r_[change, 0.1 * self.size])
-        return Evidence(sight, reader[:, present] @ linear, level, float(impossible))
+        return Evidence(
+            sight,
+            reader[:, present] @ linear,
+            level,
+            float(np.median(abs(left) / error_scales(calibration.reference[present]))),
+            float(1 - self.used[present].any(axis=0).mean()),
+            calibration.unevenness(change, present),
+        )
 
     def _noise(self, left: Floats, present: Floats) -> Floats:
         """Each value's deviation: that of its probe or of its kind, unless it is far off."""
         squares = left**2
         variances = np.maximum(squares / 4, (LEAST_NOISE * self.size) ** 2)
         for groups in self._probes[present], self.is_driven[present]:
-            for members in (groups == group for group in np.unique(groups)):
-                usual = np.quantile(squares[members], 0.68)
-                variances[members] = np.maximum(variances[members], usual)
+            names, members = np.unique(groups, return_inverse=True)
+            usual = np.array([np.quantile(squares[groups == name], 0.68) for name in names])
+            usual *= (usual / (FAULTY**2 * np.median(usual) + 1e-300)).clip(1)
+            variances = np.maximum(variances, usual[members])
         return np.sqrt(variances)

@@ -53,9 +53,8 @@ def refined(outliner: Outliner, probits: Floats, likelihood: Likelihood, drawn: 
     return Samples(weights, shares, float(np.sqrt(least)))
 
 
-def decided(chances: Floats, masks: Floats, shares: Floats) -> tuple[Floats, Floats]:
+def decided(chances: Floats, masks: Floats, shares: Floats) -> Floats:
     """For (C, size, size) chances and (S, C, size, size) samples: the masks that score best against
-    them, of which none overlaps a likelier one; and their (C,) expected scores."""
+    them, of which none overlaps a likelier one."""
     chances = chances * (np.arange(len(chances))[:, None, None] == chances.argmax(axis=0))
-    best = [best_mask(each, masks[:, number], shares) for number, each in enumerate(chances)]
-    return np.array([mask for mask, _ in best]), np.array([score for _, score in best])
+    return np.array([best_mask(each, masks[:, c], shares) for c, each in enumerate(chances)])

@@ -14,8 +14,7 @@ class Segmentation:
     Attributes:
         labels: (size, size) 0 for the background and outside, 1 for resistive, 2 for conductive.
         probabilities: (3, size, size) of each label.
-        expected_score: the mean `segmentation_score` of the labels against the samples. Errors that
-            all samples share are not in it.
+        doubt: why the labels should not be trusted; or an empty text.
         misfit: what the best sample leaves of the data, in deviations of their error; 1 is perfect.
         level: the background's conductivity over the reference's.
         calibration_misfit: the share of the reference that the calibrated rig leaves; one value.
@@ -24,7 +23,7 @@ class Segmentation:
     body: Body
     labels: Floats
     probabilities: Floats
-    expected_score: Floats
+    doubt: Floats
     misfit: Floats
     level: Floats
     calibration_misfit: float

@@ -31,12 +31,12 @@ def segmentation_score(labels: Any, truth: Any) -> float:
     return float(np.mean(scores))
 
 
-def best_mask(chances: Floats, samples: Floats, weights: Floats) -> tuple[Floats, float]:
+def best_mask(chances: Floats, samples: Floats, weights: Floats) -> Floats:
     """The threshold of (size, size) `chances` that scores best against (S, size, size) masks with
-    these weights, which sum to 1; and that score. It may be the empty mask."""
+    these weights, which sum to 1. It may be the empty mask."""
     windows = _windows(len(chances), CENTRES).astype(np.float32)
     scores = [weights @ _similarity(chances > least, samples, windows) for least in CHANCES]
-    return chances > CHANCES[np.argmax(scores)], float(np.max(scores))
+    return chances > CHANCES[np.argmax(scores)]
 
 
 def _windows(size: int, centres: int) -> Floats:

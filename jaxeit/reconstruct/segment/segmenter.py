@@ -1,6 +1,5 @@
 """A trained segmenter, with the rig that it belongs to."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -20,7 +19,6 @@ from jaxeit.learn.networks import GatedNetwork, blank
 from jaxeit.mesh.maps import Pixels
 from jaxeit.progress import progress
 from jaxeit.reconstruct.checks import (
-    ProtocolMismatch,
     as_frames,
     blocks,
     check_against_reference,
@@ -29,6 +27,7 @@ from jaxeit.reconstruct.checks import (
 )
 from jaxeit.reconstruct.learned.canvas import KNOTS, Canvas
 from jaxeit.reconstruct.result import MAX_VALUES, require_room
+from jaxeit.reconstruct.segment import guards
 from jaxeit.reconstruct.segment.calibration import Calibration, Rigs
 from jaxeit.reconstruct.segment.evidence import Evidence, Examiner
 from jaxeit.reconstruct.segment.features import Features
@@ -44,8 +43,6 @@ from jaxeit.tomography.symmetry import Symmetry, symmetries
 FORMAT = "trained segmenter", 1
 SAMPLES, MOST_SAMPLES = 64, 2048
 SOFTNESS = 1.7  # logits for each probit
-EMPTY, OUT_OF_DEPTH = 1.5, 10  # misfits: of an empty body that is believed; of one that is not
-MOST_UNCALIBRATED, MOST_IMPOSSIBLE = 0.05, 0.5
 
 
 class Trained(NamedTuple):
@@ -114,25 +111,16 @@ class Segmenter:
         to_pixels, found = self.trained.canvas.sampling(pixels.points.reshape(-1, 2)), []
         for number, frame in enumerate(progress(frames, "Frames"), 1):
             evidence = examiner.examine(frame)
-            if check and evidence.impossible > MOST_IMPOSSIBLE:
-                raise ProtocolMismatch(
-                    f"Frame {number} differs from the reference in a way that no body can cause: "
-                    f"{evidence.impossible:.0%} of the change. Look for garbled or shifted values "
-                    "or a loose electrode, and mark bad values as NaN."
-                )
+            if check:
+                guards.require_usable(number, evidence)
             found.append(self._segment(evidence, drawn, refine, to_pixels, pixels.inside))
-        labels, probabilities, scores, misfits, levels = (
+        labels, probabilities, doubts, misfits, levels = (
             np.array(each)[0 if np.ndim(voltages) == 1 else ...]
             for each in zip(*found, strict=True)
         )
-        if refine and len(poor := np.flatnonzero(misfits > OUT_OF_DEPTH)):
-            warnings.warn(
-                f"No objects that the segmenter knows explain frame {poor[0] + 1}: the misfit is "
-                f"{np.ravel(misfits)[poor[0]]:.0f} times the noise. Compare a linear image.",
-                stacklevel=2,
-            )
+        guards.warn_of(np.atleast_1d(doubts))
         return Segmentation(
-            self.model.body, labels, probabilities, scores, misfits, levels, calibration.misfit
+            self.model.body, labels, probabilities, doubts, misfits, levels, calibration.misfit
         )
 
     def difference_from(self, rig: EIT) -> str:
@@ -145,11 +133,8 @@ class Segmenter:
         if check:
             check_protocol(self.model, reference)
         calibration = Calibration.fit(self._rigs, reference)
-        if check and calibration.misfit > MOST_UNCALIBRATED:
-            raise ProtocolMismatch(
-                f"The reference is not of a uniform body in this rig: calibration leaves "
-                f"{calibration.misfit:.1%} of it. Use a frame without objects."
-            )
+        if check:
+            guards.require_uniform(calibration)
         return calibration
 
     def save(self, path: PathLike) -> None:
@@ -169,7 +154,7 @@ class Segmenter:
 
     def _segment(
         self, evidence: Evidence, drawn: Floats, refine: bool, to_pixels: Any, inside: Floats
-    ) -> tuple[Floats, Floats, float, float, float]:
+    ) -> tuple[Floats, Floats, str, float, float]:
         features, canvas = self.trained.features, self.trained.canvas
         logits = self._logits(evidence)
         on_nodes, on_pixels = (_probits(logits @ each.T) for each in (self._to_nodes, to_pixels))
@@ -178,22 +163,26 @@ class Segmenter:
         likelihood = Likelihood(features.reader(evidence.sight)[kept], evidence.readings[kept])
         samples = Samples(drawn, np.full(len(drawn), 1 / len(drawn)), np.nan)
         # No network has seen a body with nothing in it.
-        if (misfit := np.sqrt(np.mean(likelihood.readings**2))) < EMPTY:
+        if evidence.shows_nothing:
             on_pixels, chances = on_pixels - np.inf, 0 * chances
-            samples = samples._replace(misfit=misfit)
+            samples = samples._replace(misfit=np.sqrt(np.mean(likelihood.readings**2)))
         elif refine:
             samples = refined(self._outliner, on_nodes, likelihood, drawn)
+        else:  # a few are fitted even so, to tell whether such objects can explain the frame
+            misfit = refined(self._outliner, on_nodes, likelihood, drawn[:2]).misfit
+            samples = samples._replace(misfit=misfit)
         masks = np.array([self._outliner.masks(on_pixels, each) for each in samples.weights])
         if refine:
             seen = sum(share * mask for share, mask in zip(samples.shares, masks, strict=True))
             chances += (1 - NETWORK_SHARE) * (seen - chances)
         chances /= chances.sum(axis=0).clip(1)
-        best, scores = decided(chances, masks, samples.shares)
+        best = decided(chances, masks, samples.shares)
         classes = np.where(canvas.extremes < 0, RESISTIVE, CONDUCTIVE)
         probabilities = np.zeros((3, *inside.shape), np.float32)
         probabilities[0], probabilities[classes] = (1 - chances.sum(axis=0)).clip(0), chances
         labels = np.tensordot(classes, best, 1).astype(np.uint8)
-        return labels, probabilities, 1 - (1 - scores).sum() / 2, samples.misfit, evidence.level
+        doubt = guards.doubt_about(evidence, samples.misfit)
+        return labels, probabilities, doubt, samples.misfit, evidence.level
 
     def _logits(self, evidence: Evidence) -> Floats:
         """(C, RASTER²), over the copies of the frame that look most like those of training."""
@@ -207,7 +196,7 @@ class Segmenter:
         moved = np.array([transfers[reordering(copy.electrodes)] for copy in self._copies])
         inputs = features.inputs((moved @ features.views).astype(np.float32), doubts)
         knots = np.asarray(self._network(inputs))[chosen].reshape(len(chosen), -1, KNOTS**2)
-        moves = np.array([np.c_[copy.matrix, copy.shift] for copy in self._copies])[chosen]
+        moves = np.array([copy.move for copy in self._copies])[chosen]
         return (canvas.averaging(moves) @ knots.swapaxes(1, 2).reshape(-1, knots.shape[1])).T
 
     @cached_property

@@ -20,6 +20,7 @@ from jaxeit.reconstruct.learned.loss import cross_entropy, in_single, require_tr
 from jaxeit.reconstruct.segment.calibration import Calibration, Rigs
 from jaxeit.reconstruct.segment.evidence import Examiner
 from jaxeit.reconstruct.segment.features import Features
+from jaxeit.reconstruct.segment.guards import MOST_MISSING
 from jaxeit.reconstruct.segment.outlines import Materials
 from jaxeit.reconstruct.segment.segmenter import Segmenter, Trained
 from jaxeit.reconstruct.segment.transfers import as_transfers, reordering
@@ -36,7 +37,7 @@ TANK_SHAPES = (
 )
 SCHEDULE = {"batch": 512, "steps_per_round": 128, "learning_rate": 2.5e-3, "weight_decay": 0.05}
 FRESH, PARTS = 2048, 64  # in a round: new phantoms, and the sights that they are seen through
-MOST_MISSING, ARCS = 0.375, 0.8  # of the electrodes; of the sights, those that lack the first ones
+ARCS = 0.8  # the share of the sights that lack the first electrodes
 MODEL_ERROR = (1e-4, 1e-3)  # the range of each reading's, as a share of all readings' norm
 
 
@@ -85,7 +86,7 @@ def train_segmenter(
     require_trainable(model)
     canvas, copies = Canvas.of(model.mesh, phantoms), symmetries(model.body)
     orders = np.array([reordering(each.electrodes) for each in copies])
-    moves = np.array([np.c_[each.matrix, each.shift] for each in copies], np.float32)
+    moves = np.array([each.move for each in copies], np.float32)
     uniform = np.asarray(model.resistance(background))
     sample = Partial(_example, phantoms, model, np.array(background), uniform)
 
