@@ -46,6 +46,10 @@ class Evidence(NamedTuple):
     missing: float
     unevenness: float
 
+    def noisier(self, factor: float) -> "Evidence":
+        sight = self.sight._replace(gains=self.sight.gains / factor)
+        return self._replace(sight=sight, readings=self.readings / factor)
+
     @property
     def shows_nothing(self) -> bool:
         """Whether noise alone explains the readings about as well as objects of any strength."""

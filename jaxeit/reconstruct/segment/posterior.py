@@ -13,8 +13,8 @@ from jaxeit.threads import side_by_side
 
 SCOUTS = 4
 MODEL_ERROR = 2e-4  # of each reading, as a share of all readings' norm
-COOLING = 0.05  # the rise in misfit, over the best sample's, that divides a weight by e
-NETWORK_SHARE = 0.3  # of the probabilities
+COOLING = 0.4  # the rise in misfit, over the best sample's, that divides a weight by e
+NETWORK_SHARE = 0.4  # of the probabilities
 
 
 class Samples(NamedTuple):

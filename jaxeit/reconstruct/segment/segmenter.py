@@ -42,7 +42,10 @@ from jaxeit.tomography.symmetry import Symmetry, symmetries
 
 FORMAT = "trained segmenter", 1
 SAMPLES, MOST_SAMPLES = 64, 2048
-SOFTNESS = 1.7  # logits for each probit
+# The network is told of this many times the noise. Real errors are not white, and it trusts faint
+# readings too much; the sampler then uses them in full.
+CAUTION = (2, 4)
+SOFTNESS = 2.0  # logits for each probit
 
 
 class Trained(NamedTuple):
@@ -156,7 +159,7 @@ class Segmenter:
         self, evidence: Evidence, drawn: Floats, refine: bool, to_pixels: Any, inside: Floats
     ) -> tuple[Floats, Floats, str, float, float]:
         features, canvas = self.trained.features, self.trained.canvas
-        logits = self._logits(evidence)
+        logits = np.mean([self._logits(evidence.noisier(factor)) for factor in CAUTION], axis=0)
         on_nodes, on_pixels = (_probits(logits @ each.T) for each in (self._to_nodes, to_pixels))
         on_pixels = np.where(inside, on_pixels.reshape(-1, *inside.shape), -np.inf)
         chances, kept = ndtr(on_pixels), evidence.sight.gains >= min(1, evidence.sight.gains.max())
