@@ -10,9 +10,10 @@ from scipy.io import loadmat, savemat
 import jaxeit as je
 from jaxeit.apps.pretrained import path_of
 from jaxeit.reconstruct import ProtocolMismatch
-from jaxeit.reconstruct.segment import outlines, transfers
+from jaxeit.reconstruct.segment import outlines
 from jaxeit.reconstruct.segment.calibration import Calibration, Rigs
 from jaxeit.reconstruct.segment.score import best_mask
+from jaxeit.tomography import transfers
 from jaxeit.tomography.symmetry import symmetries
 
 SMALL = je.EIT(*je.disc(8, 0.1, size=0.012), je.Protocol.adjacent(8, driven=True))

@@ -53,7 +53,8 @@ def _layout(kernel: Kernel, network: Network, samples: int) -> tuple[Plan, int]:
     tiles = network.tiled_plan.row_starts[-1]
     if kernel is kernels.resistance and samples >= 48 and tiles < 1500:
         return network.scalar_plan, 64  # a small factor loses most to the tiles' padding
-    if samples > 1 and tiles < 8000:
+    # Past 16 terminals, the fields' own columns fill the vectors.
+    if samples > 1 and tiles < 8000 and (kernel is kernels.resistance or network.terminals <= 16):
         return network.tiled_plan, 4
     return network.tiled_plan, 1  # several large factors would fall out of the cache
 

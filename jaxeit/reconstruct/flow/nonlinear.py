@@ -1,13 +1,13 @@
 """Move the edges between two phases until the solver explains the capacitances."""
 
-from collections.abc import Callable
 
 import numpy as np
 from scipy import ndimage
 
-from jaxeit.arrays import Floats
+from jaxeit.arrays import Floats, Indices
 from jaxeit.reconstruct.flow.view import GRID, View
 from jaxeit.reconstruct.learned.canvas import RASTER, Canvas
+from jaxeit.reconstruct.learned.circles import Slopes
 from jaxeit.reconstruct.learned.refinement import STEPS, Refiner
 
 GAIN, SPREAD = 16.0, 4.0  # logits for a whole phase in the first image; and their doubt
@@ -38,12 +38,12 @@ class Edges:
             noise = np.maximum(2 * (1.48 * np.median(abs(left))) ** 2, left**2 / 3)
         return logits, self._refiner.contrasts(logits), left
 
-    def _response(self, fractions: Floats) -> tuple[Floats, Callable[[], Floats]]:
+    def _response(self, fractions: Floats) -> tuple[Floats, Slopes]:
         view, fractions = self._view, fractions.clip(0, 1)
         capacitances = np.asarray(view.sensor(fractions))
         scales = np.hypot(capacitances, view.normalisation.empty)[:, None]
 
-        def slopes() -> Floats:
-            return (np.asarray(view.sensor.linearised(fractions)[1]) / scales)[view.kept]
+        def slopes(cells: Indices) -> Floats:
+            return (np.asarray(view.sensor.linearised(fractions)[1])[:, cells] / scales)[view.kept]
 
         return view.compressed(capacitances)[view.kept], slopes

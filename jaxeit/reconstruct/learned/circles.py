@@ -9,13 +9,15 @@ from collections.abc import Callable
 import numpy as np
 from scipy import ndimage, optimize
 
-from jaxeit.arrays import Floats
+from jaxeit.arrays import Floats, Indices
 from jaxeit.mesh.core import Mesh
 from jaxeit.reconstruct.learned.canvas import RASTER, Canvas
 from jaxeit.tomography.phantoms import MOST_OBJECTS, blended, edge_widths
 
-#: From the (E,) contrasts in a mesh's cells to (k,) values, and a function for their (k, E) slopes.
-Response = Callable[[Floats], tuple[Floats, Callable[[], Floats]]]
+#: From some cells' numbers to the (k, cells) slopes by them. Only those on an edge are needed.
+Slopes = Callable[[Indices], Floats]
+#: From the (E,) contrasts in a mesh's cells to (k,) values, and their slopes.
+Response = Callable[[Floats], tuple[Floats, Slopes]]
 
 # In pixels of the raster: how far the network may be off; the least radius; the doubt that the mesh
 # leaves in any edge; and the most doubt for which the fit is better than the network's average.
@@ -45,11 +47,11 @@ def fit_circles(logits: Floats, canvas: Canvas, mesh: Mesh, misfits: Response) -
             contrasts, by_share = blended(extreme, shares.sum(axis=0).clip(max=1))
             by_depth = ((shares > 0) & (shares < 1)) * by_share / widths
             by_step = (SPREAD * pixel * by_depth[:, None] * slopes).reshape(len(steps), -1).T
-            values, by_cell = misfits(contrasts)
+            (values, by_cell), edge = misfits(contrasts), np.flatnonzero(by_depth.any(axis=0))
             known.clear()
             known[steps.tobytes()] = (
                 np.r_[values, steps],
-                lambda: np.r_[by_cell() @ by_step, np.eye(len(steps))],
+                lambda: np.r_[by_cell(edge) @ by_step[edge], np.eye(len(steps))],
             )
         return known[steps.tobytes()]
 

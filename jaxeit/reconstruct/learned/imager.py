@@ -1,7 +1,6 @@
 """A trained network, with the rig that it belongs to."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from flax import nnx
 from jax import Array
 
 from jaxeit import storage
-from jaxeit.arrays import Floats, require_positive
+from jaxeit.arrays import Floats, Indices, require_positive
 from jaxeit.files import PathLike
 from jaxeit.learn.networks import GatedNetwork, blank
 from jaxeit.mesh.maps import Pixels
@@ -27,6 +26,7 @@ from jaxeit.reconstruct.checks import (
 )
 from jaxeit.reconstruct.gauss_newton import fit_background
 from jaxeit.reconstruct.learned.canvas import KNOTS, RASTER, Canvas
+from jaxeit.reconstruct.learned.circles import Slopes
 from jaxeit.reconstruct.learned.encoding import Calibration, Encoding
 from jaxeit.reconstruct.learned.refinement import STEPS, Refiner
 from jaxeit.reconstruct.result import Reconstruction, require_room
@@ -34,6 +34,7 @@ from jaxeit.threads import side_by_side
 from jaxeit.tomography.eit import EIT
 from jaxeit.tomography.phantoms import ratio_of
 from jaxeit.tomography.records import from_arrays, rig_difference, to_arrays
+from jaxeit.tomography.transfers import reading, transfer_slopes
 
 FORMAT = "trained imager", 1
 CHUNK = 16  # frames in one compiled call
@@ -208,12 +209,21 @@ class LearnedImager:
     def _refiner(self) -> Refiner:
         calibration, encoding, canvas, _ = self.learned
         reduction = encoding.basis.T * calibration.weights
+        by_transfer = reduction @ reading(self.model.protocol, self.model.solve(self.background)).T
 
-        def response(contrasts: Floats) -> tuple[Floats, Callable[[], Floats]]:
+        def response(contrasts: Floats) -> tuple[Floats, Slopes]:
             solution = self.model.solve(self.background * ratio_of(contrasts))
             slopes = 2 * self.background / (1 - contrasts) ** 2
             changes = np.asarray(solution.voltages) - calibration.nominal
-            return reduction @ changes, lambda: reduction @ np.asarray(solution.jacobian()) * slopes
+
+            def by_cell(cells: Indices) -> Floats:
+                return (
+                    by_transfer
+                    @ transfer_slopes(self.model.mesh, solution, cells).T
+                    * slopes[cells]
+                )
+
+            return reduction @ changes, by_cell
 
         return Refiner(self.model.mesh, canvas, response)
 

@@ -4,7 +4,6 @@ The network's logits are taken to be off by a smooth random field. That moves an
 the network was unsure of it, and leaves alone what it was sure of. Gauss-Newton finds the field.
 """
 
-from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,10 +12,11 @@ from jaxeit.arrays import Floats
 from jaxeit.mesh.core import Mesh
 from jaxeit.mesh.maps import points_within
 from jaxeit.reconstruct.learned.canvas import RASTER, Canvas
-from jaxeit.reconstruct.learned.circles import Response, fit_circles
+from jaxeit.reconstruct.learned.circles import Response, Slopes, fit_circles
 
 SPREAD, LENGTH = 1.5, 0.12  # of that field: in logits, and in radii of the body
 STEPS = 4
+FAINTEST = 1e-4  # of the steepest slope, for a cell to count as on an edge
 
 
 class Refiner:
@@ -48,7 +48,7 @@ class Refiner:
             return float(left @ np.linalg.solve(errors, left) + np.vdot(pull, logits - first))
 
         for _ in range(steps):
-            slopes = self._slopes(by_cell(), logits)
+            slopes = self._slopes(by_cell, logits)
             spread = self._covariance(slopes)
             flat, left = slopes.reshape(len(slopes), -1), coordinates - explained
             # Far from the fit, the linearisation errs by a share of what is left.
@@ -72,10 +72,10 @@ class Refiner:
         """The result of `refine`, as circles if they explain the voltages about as well."""
         whiten, best = np.linalg.inv(np.linalg.cholesky(errors)), [left]
 
-        def misfits(contrasts: Floats) -> tuple[Floats, Callable[[], Floats]]:
+        def misfits(contrasts: Floats) -> tuple[Floats, Slopes]:
             explained, by_cell = self._response(contrasts)
             best.append(coordinates - explained)
-            return -whiten @ best[-1], lambda: whiten @ by_cell()
+            return -whiten @ best[-1], lambda cells: whiten @ by_cell(cells)
 
         circles = fit_circles(logits, self._canvas, self._mesh, misfits)
         costs = [((whiten @ each) ** 2).sum() for each in best]
@@ -83,11 +83,14 @@ class Refiner:
             return logits, left
         return circles, best[1 + int(np.argmin(costs[1:]))]
 
-    def _slopes(self, by_cell: Floats, logits: Floats) -> Floats:
+    def _slopes(self, by_cell: Slopes, logits: Floats) -> Floats:
         """(k, C, RASTER²) of the coordinates."""
         slopes = self._canvas.contrasts(logits @ self._sampling.T)[1]
+        weights = self._pooling @ abs(slopes).sum(axis=0)
+        edge = np.flatnonzero(weights >= FAINTEST * weights.max())
+        by_edge, pooling = by_cell(edge), self._pooling[edge]
         return np.stack(
-            [by_cell @ ((self._pooling * each).tocsr() @ self._sampling) for each in slopes], axis=1
+            [by_edge @ ((pooling * each).tocsr() @ self._sampling) for each in slopes], axis=1
         )
 
     def _covariance(self, rows: Floats) -> Floats:

@@ -15,9 +15,9 @@ from jaxeit.arrays import Floats
 from jaxeit.mesh.maps import wall_distances
 from jaxeit.mesh.sliding import edge_slides
 from jaxeit.reconstruct.noise import Nuisance, error_scales
-from jaxeit.reconstruct.segment.transfers import as_matrix, unit_gradients
 from jaxeit.tomography.eit import EIT
 from jaxeit.tomography.instrument import Instrument
+from jaxeit.tomography.transfers import as_matrix, unit_gradients
 
 
 class Doubt(NamedTuple):

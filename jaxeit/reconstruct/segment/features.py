@@ -10,8 +10,8 @@ import numpy as np
 from jaxeit.arrays import Floats, Indices
 from jaxeit.mesh.maps import Pixels, locate
 from jaxeit.reconstruct.segment.evidence import Sight
-from jaxeit.reconstruct.segment.transfers import spread_out, transfer_slopes
 from jaxeit.tomography.eit import EIT
+from jaxeit.tomography.transfers import spread_out, transfer_slopes
 
 SIDE, INSET = 24, 0.9  # of the image, in pixels and in sides of the body
 SHARPNESS = 0.75  # from back-projection, 0, to a whitened one, 1

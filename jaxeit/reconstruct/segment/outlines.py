@@ -15,9 +15,9 @@ from scipy.sparse.csgraph import connected_components
 
 from jaxeit.arrays import Floats, Indices
 from jaxeit.mesh.maps import bounding_square
-from jaxeit.reconstruct.segment.transfers import as_transfers, transfer_slopes, unit_gradients
 from jaxeit.tomography.eit import EIT, Solution, centred
 from jaxeit.tomography.phantoms import Phantoms, blended, contrast, ratio_of
+from jaxeit.tomography.transfers import as_transfers, transfer_slopes, unit_gradients
 
 WAVES, MARGIN = 20, 0.15  # of the fields: sines along a side; their square's margin, in its sides
 LENGTHS = (0.06, 0.2)  # their two scales, in those sides

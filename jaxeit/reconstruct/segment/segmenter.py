@@ -35,10 +35,10 @@ from jaxeit.reconstruct.segment.outlines import Likelihood, Materials, Outliner
 from jaxeit.reconstruct.segment.posterior import NETWORK_SHARE, Samples, decided, draw, refined
 from jaxeit.reconstruct.segment.result import Segmentation
 from jaxeit.reconstruct.segment.score import CONDUCTIVE, RESISTIVE
-from jaxeit.reconstruct.segment.transfers import reordering
 from jaxeit.tomography.eit import EIT
 from jaxeit.tomography.records import from_arrays, rig_difference, to_arrays
 from jaxeit.tomography.symmetry import Symmetry, symmetries
+from jaxeit.tomography.transfers import reordering
 
 FORMAT = "trained segmenter", 1
 SAMPLES, MOST_SAMPLES = 64, 2048

@@ -23,11 +23,11 @@ from jaxeit.reconstruct.segment.features import Features
 from jaxeit.reconstruct.segment.guards import MOST_MISSING
 from jaxeit.reconstruct.segment.outlines import Materials
 from jaxeit.reconstruct.segment.segmenter import Segmenter, Trained
-from jaxeit.reconstruct.segment.transfers import as_transfers, reordering
 from jaxeit.tomography.eit import EIT
 from jaxeit.tomography.phantoms import Phantoms
 from jaxeit.tomography.shapes import Objects
 from jaxeit.tomography.symmetry import symmetries
+from jaxeit.tomography.transfers import as_transfers, reordering
 
 #: Repeats make a shape likelier.
 TANK_SHAPES = (

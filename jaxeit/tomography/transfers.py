@@ -11,6 +11,7 @@ from jaxeit.arrays import Floats, Indices, Numbers
 from jaxeit.mesh.core import Mesh
 from jaxeit.tomography.cells import gradients
 from jaxeit.tomography.eit import Solution
+from jaxeit.tomography.protocol import Protocol
 
 
 def as_transfers(matrix: Numbers) -> Numbers:
@@ -51,3 +52,11 @@ def transfer_slopes(mesh: Mesh, solution: Solution, cells: Indices) -> Floats:
     """(cells, K) by the conductivity of those cells."""
     slopes = unit_gradients(mesh, solution, cells)
     return -as_transfers(slopes.mT @ slopes)
+
+
+def reading(protocol: Protocol, solution: Solution) -> Floats:
+    """(K, n) from small transfers to the change in the voltages, near this solution."""
+    count, (injection, probe) = protocol.electrodes, protocol.pairs.T
+    matrices = np.r_[as_matrix(np.eye(count * (count - 1) // 2)), [solution.fields[-count:]]]
+    *effects, signed = (protocol.currents.T @ matrices @ protocol.probes)[:, injection, probe]
+    return np.array(effects) * (np.sign(signed) if protocol.magnitudes else 1)
