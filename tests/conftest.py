@@ -1,14 +1,33 @@
+import os
 from pathlib import Path
 
+import jax
 import matplotlib
 import pytest
+import scipy.linalg  # noqa: F401 - its threads are limited only once it is loaded
 from hypothesis import settings
+from jax.experimental.compilation_cache import compilation_cache
+from threadpoolctl import threadpool_limits
 
-from jaxeit import cli  # importing jaxeit turns on 64-bit mode before JAX loads
+from jaxeit import cli
 
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def thrifty(tmp_path_factory):
+    """The workers share compiled code for this run, and have a core each."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    jax.config.update("jax_compilation_cache_max_size", 2**31)  # so that JAX locks the files
+    compilation_cache.reset_cache()
+    with pytest.MonkeyPatch.context() as patch, threadpool_limits(1, "blas"):
+        patch.setenv("XDG_CACHE_HOME", str(folder))
+        yield
 
 
 def shared(subject):

@@ -1,4 +1,4 @@
-"""A job for every feature, at a small size and at ten times a usual one. None served for tuning."""
+"""A job for every feature, at a small size and at ten times a usual one."""
 
 from collections.abc import Callable
 from functools import partial
@@ -198,8 +198,8 @@ def posterior(folder: Path, large: bool) -> Job:
 
     random = np.random.default_rng(0)
     data = random.normal(forward(random.normal(size=len(modes))), 1e-3)
-    prior, options = dist.Normal().expand([len(modes)]), {"chains": 4, "draws": 200, "warmup": 100}
-    call = partial(je.posterior, forward, prior, data, 1e-3, **options)
+    prior = dist.Normal().expand([len(modes)])
+    call = partial(je.posterior, forward, prior, data, 1e-3, chains=4, draws=200, warmup=100)
     return Job(f"{len(modes)} unknowns, 800 draws", call)
 
 

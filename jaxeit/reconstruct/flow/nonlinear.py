@@ -1,6 +1,5 @@
 """Move the edges between two phases until the solver explains the capacitances."""
 
-
 import numpy as np
 from scipy import ndimage
 

@@ -4,7 +4,6 @@ The network's logits are taken to be off by a smooth random field. That moves an
 the network was unsure of it, and leaves alone what it was sure of. Gauss-Newton finds the field.
 """
 
-
 import numpy as np
 import scipy.sparse as sp
 

@@ -52,7 +52,8 @@ def tank_phantoms(mesh: Mesh, shapes: Any = TANK_SHAPES, **options: Any) -> Phan
     body's radius. The options are those of `Phantoms`."""
     room = Phantoms(mesh).radius[1] / 0.4
     usual: dict[str, Any] = {"radius": (0.15 * room, 0.49 * room), "gap": 0.04 * room}
-    return Phantoms(mesh, shapes, **usual | {"ratios": ((1e-3, 0.01), (100, 1e3))} | options)
+    usual["ratios"] = (1e-3, 0.01), (100, 1e3)
+    return Phantoms(mesh, shapes, **usual | options)
 
 
 def train_segmenter(
