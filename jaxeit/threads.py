@@ -27,16 +27,21 @@ def in_threads(
         pool.shutdown(cancel_futures=True)
 
 
+def small_steps() -> Any:
+    """A context for many small steps of linear algebra, which its own threads only slow down."""
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
+
+
 def side_by_side(
     function: Callable[[int], Result], count: int, label: str = "Frames", *, is_large: bool = False
 ) -> list[Result]:
-    """For work of many small NumPy steps, whose own threads would only get in each other's way.
+    """The results for 0 to `count`, for work of `small_steps`.
 
     Work that `is_large` runs in turn: its steps use all cores, and several would fill the memory.
     """
-    from threadpoolctl import threadpool_limits
-
     if count == 1 or is_large:
         return [function(number) for number in progress(range(count), label)]
-    with threadpool_limits(1, "blas"):
+    with small_steps():
         return in_threads(function, range(count), label, min(cores(), MOST_FOR_FRAMES))

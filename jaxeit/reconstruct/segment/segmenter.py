@@ -35,6 +35,7 @@ from jaxeit.reconstruct.segment.outlines import Likelihood, Materials, Outliner
 from jaxeit.reconstruct.segment.posterior import NETWORK_SHARE, Samples, decided, draw, refined
 from jaxeit.reconstruct.segment.result import Segmentation
 from jaxeit.reconstruct.segment.score import CONDUCTIVE, RESISTIVE
+from jaxeit.threads import small_steps
 from jaxeit.tomography.eit import EIT
 from jaxeit.tomography.records import from_arrays, rig_difference, to_arrays
 from jaxeit.tomography.symmetry import Symmetry, symmetries
@@ -113,10 +114,11 @@ class Segmenter:
         examiner, drawn = _examiner(self, calibration), draw(self._outliner, samples)
         to_pixels, found = self.trained.canvas.sampling(pixels.points.reshape(-1, 2)), []
         for number, frame in enumerate(progress(frames, "Frames"), 1):
-            evidence = examiner.examine(frame)
-            if check:
-                guards.require_usable(number, evidence)
-            found.append(self._segment(evidence, drawn, refine, to_pixels, pixels.inside))
+            with small_steps():
+                evidence = examiner.examine(frame)
+                if check:
+                    guards.require_usable(number, evidence)
+                found.append(self._segment(evidence, drawn, refine, to_pixels, pixels.inside))
         labels, probabilities, doubts, misfits, levels = (
             np.array(each)[0 if np.ndim(voltages) == 1 else ...]
             for each in zip(*found, strict=True)
@@ -135,7 +137,8 @@ class Segmenter:
         reference = mean_frame(reference, self.model)
         if check:
             check_protocol(self.model, reference)
-        calibration = Calibration.fit(self._rigs, reference)
+        with small_steps():
+            calibration = Calibration.fit(self._rigs, reference)
         if check:
             guards.require_uniform(calibration)
         return calibration
