@@ -27,16 +27,24 @@ def dense_fields(elements, network, coefficients, weights):
     return np.pad(np.linalg.inv(matrix), (0, 1))[:, -network.terminals :]
 
 
-@settings(max_examples=8)
-@given(st.integers(0, 999), st.integers(1, 70), st.integers(2, 9), st.integers(2, 4), st.booleans())
-def test_random_networks(seed, free, terminals, corners, is_complex):
+def solved_network(seed, free, terminals, corners, is_complex):
     rng = np.random.default_rng(seed)
     elements, network, weights = random_network(rng, free + terminals, terminals, corners)
     coefficients = rng.lognormal(0, 2, len(elements))
     if is_complex:
         coefficients = coefficients * np.exp(1j * rng.uniform(-1.5, 1.5, len(elements)))
     weights = weights.astype(coefficients.dtype)
-    expected = dense_fields(elements, network, coefficients, weights)
+    return network, coefficients, weights, dense_fields(elements, network, coefficients, weights)
+
+
+SIZES = st.integers(1, 70), st.integers(2, 9), st.integers(2, 4)
+CASES = st.tuples(st.integers(0, 999), *SIZES, st.booleans())
+
+
+@settings(max_examples=8)
+@given(CASES)
+def test_random_networks(case):
+    network, coefficients, weights, expected = solved_network(*case)
     fields = jax.jit(solve.fields, static_argnums=0)(network, coefficients, weights)
     np.testing.assert_allclose(fields, expected, atol=1e-10 * abs(expected).max())
 

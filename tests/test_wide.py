@@ -5,8 +5,7 @@ import re
 import jax
 import numpy as np
 from hypothesis import given, settings
-from hypothesis import strategies as st
-from test_solver import dense_fields, random_network
+from test_solver import CASES, solved_network
 
 import jaxeit as je
 from jaxeit.apps import selfcheck
@@ -17,14 +16,10 @@ STACK = np.random.default_rng(0).uniform(0.05, 0.5, (5, len(MODEL.mesh.cells)))
 
 
 @settings(max_examples=5)
-@given(st.integers(0, 999), st.integers(1, 70), st.integers(2, 9), st.integers(2, 4), st.booleans())
-def test_fronts_solve_random_networks(seed, free, terminals, corners, is_complex):
-    rng = np.random.default_rng(seed)
-    elements, network, weights = random_network(rng, free + terminals, terminals, corners)
-    coefficients = rng.lognormal(0, 2, len(elements))
-    if is_complex:
-        coefficients = coefficients * np.exp(1j * rng.uniform(-1.5, 1.5, len(elements)))
-    expected = dense_fields(elements, network, coefficients, weights)
+@given(CASES)
+def test_fronts_solve_random_networks(case):
+    network, coefficients, weights, expected = solved_network(*case)
+    terminals = network.terminals
     currents = np.eye(network.size, dtype=expected.dtype)[:, -terminals:-1]
 
     @jax.jit

@@ -65,4 +65,4 @@ def load_recordings(
         notes.append(
             "The device is not calibrated, so the reference is scaled to a conductivity of 1."
         )
-    return (model, stacks, baseline, list(dict.fromkeys(notes)))
+    return model, stacks, baseline, list(dict.fromkeys(notes))

@@ -73,7 +73,8 @@ class Rigs:
         self._resistance = lru_cache(4)(self._solve)
 
     def values(self, state: Floats) -> dict[str, Floats]:
-        return {name: (state * self.priors)[places] for name, places in self._places.items()}
+        scaled = state * self.priors
+        return {name: scaled[places] for name, places in self._places.items()}
 
     def body(self, state: Floats) -> tuple[EIT, Floats]:
         """The model, and its (E,) conductivity at the nominal level."""
@@ -120,7 +121,7 @@ class Calibration:
     """A rig as its reference shows it.
 
     Attributes:
-        state: of `rigs`; `values` and `instrument` spell it out.
+        state: of `rigs`; `values` spells it out.
         scale: the data over the nominal rig's voltages, roughly.
         reference: (n,) over that scale.
     """

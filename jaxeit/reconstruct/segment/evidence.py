@@ -66,9 +66,8 @@ class Examiner:
         self.calibration, self._prior = calibration, prior.astype(float)
         self._effects = calibration.change(1e-3 * self._prior.T).T / 1e-3
         protocol = calibration.rigs.model.protocol
-        self._probes = protocol.pairs[:, 1]
-        self.is_driven = protocol.is_driven
-        self.used, self.probed = electrodes_used(protocol), protocol.probes.T[self._probes] != 0
+        self._probes, self._is_driven = protocol.pairs[:, 1], protocol.is_driven
+        self.used = electrodes_used(protocol)
         self.size = float(np.sqrt(np.nanmean(calibration.reference**2)))
 
     def sight(self, noise: Floats) -> tuple[Sight, Floats]:
@@ -122,7 +121,7 @@ class Examiner:
         """Each value's deviation: that of its probe or of its kind, unless it is far off."""
         squares = left**2
         variances = np.maximum(squares / 4, (LEAST_NOISE * self.size) ** 2)
-        for groups in self._probes[present], self.is_driven[present]:
+        for groups in self._probes[present], self._is_driven[present]:
             names, members = np.unique(groups, return_inverse=True)
             usual = np.array([np.quantile(squares[groups == name], 0.68) for name in names])
             usual *= (usual / (FAULTY**2 * np.median(usual) + 1e-300)).clip(1)

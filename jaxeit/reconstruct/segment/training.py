@@ -161,12 +161,13 @@ def _missing(model: EIT, random: np.random.Generator) -> Floats:
 
 def _noise(examiner: Examiner, missing: Floats, snr: Any, random: np.random.Generator) -> Floats:
     """(n,) deviations. Probes differ, driven ones are worse, and a few electrodes are far worse."""
-    used, probes = examiner.used, examiner.calibration.rigs.model.protocol.pairs[:, 1]
+    protocol = examiner.calibration.rigs.model.protocol
+    probes = protocol.pairs[:, 1]
     noise = examiner.size * 10 ** (-random.uniform(*snr) / 20)
     noise = noise * np.exp(0.3 * random.normal(size=probes.max() + 1))[probes]
-    noise *= np.where(examiner.is_driven, random.uniform(1, 4), 1)
-    poor = examiner.probed[:, random.uniform(size=len(missing)) < 0.04].any(axis=1)
-    lost = used[:, missing].any(axis=1)
+    noise *= np.where(protocol.is_driven, random.uniform(1, 4), 1)
+    poor = protocol.probes.T[probes][:, random.uniform(size=len(missing)) < 0.04].any(axis=1)
+    lost = examiner.used[:, missing].any(axis=1)
     return np.where(lost & ~lost.all(), np.inf, noise * np.where(poor, random.uniform(2, 20), 1))
 
 
