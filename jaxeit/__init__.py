@@ -123,10 +123,13 @@ if _typing.TYPE_CHECKING:
     from jaxeit.arteries.building import build_network as build_network
     from jaxeit.arteries.builtin import builtin_network as builtin_network
     from jaxeit.arteries.builtin import random_tree as random_tree
+    from jaxeit.arteries.ejection import Ejection as Ejection
     from jaxeit.arteries.inlets import FlowTable as FlowTable
     from jaxeit.arteries.inlets import HalfSine as HalfSine
     from jaxeit.arteries.inlets import PressureTable as PressureTable
     from jaxeit.arteries.network import Network as Network
+    from jaxeit.arteries.rhythms import atrial_fibrillation as atrial_fibrillation
+    from jaxeit.arteries.rhythms import ectopic_beats as ectopic_beats
     from jaxeit.io.inlets import read_inlet as read_inlet
     from jaxeit.io.networks import read_network as read_network
 

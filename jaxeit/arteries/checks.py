@@ -8,14 +8,12 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from jaxeit.arteries.inlets import HalfSine
 from jaxeit.arteries.network import Network, require_inflow
 from jaxeit.arteries.topology import NetworkTopology
 from jaxeit.arteries.wall import wall_at
 from jaxeit.backend.arrays import Numbers, is_positive, namespace
 
 MAX_VESSELS = 10_000
-MAX_HALF_SINE_RATE = 220  # beats a minute; ejection would take no time at 243
 
 
 class Rule(NamedTuple):
@@ -117,12 +115,10 @@ def _validity(network: Network) -> Iterator[Rule]:
             values = xp.asarray(getattr(network, name))
             yield Rule(name.replace("_", " "), values, is_good(values), demand)
     for vessel, inlet in zip(network.topology.inlets, network.inlets, strict=True):
-        size, rate = xp.asarray(inlet.size), xp.asarray(network.heart_rate)
+        size = xp.asarray(inlet.size)
         yield Rule("inlet's value", size, xp.isfinite(size), "must be finite", vessel)
-        if isinstance(inlet, HalfSine):
-            yield Rule("stroke volume", size, size >= 0, "must be zero or more", vessel)
-            limit = f"a half sine takes at most {MAX_HALF_SINE_RATE}"
-            yield Rule("heart rate", rate, rate <= MAX_HALF_SINE_RATE, limit)
+        for name, values, good, demand in inlet.requirements(network.period):
+            yield Rule(name, values, xp.asarray(good), demand, vessel)
 
 
 def _plausibility(network: Network) -> Iterator[Rule]:

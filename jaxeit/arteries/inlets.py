@@ -6,7 +6,13 @@ import equinox as eqx
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxeit.backend.arrays import Fixed, Numbers, as_numbers, as_parameter, namespace
+from jaxeit.backend.arrays import Fixed, Numbers, as_numbers, as_parameter, is_traced, namespace
+
+#: A quantity's name, its values, whether each is good, and what it must be.
+Requirement = tuple[str, Numbers, Numbers, str]
+
+MAX_HALF_SINE_RATE = 220  # beats a minute; ejection would take no time at 243
+FILLING_START, FILLING_TIME = 0.25, 0.3  # seconds
 
 
 class Inlet(eqx.Module):
@@ -26,6 +32,10 @@ class Inlet(eqx.Module):
     def size(self) -> Numbers:
         """The parameter that the waveform is proportional to."""
         raise NotImplementedError
+
+    def requirements(self, period: Numbers) -> list[Requirement]:
+        """What its parameters must satisfy in a beat of this many seconds."""
+        return []
 
     def means(self, count: int, period: Numbers) -> Numbers:
         """(count,) means over equal steps, the first of them centred on time 0.
@@ -102,19 +112,61 @@ class PressureTable(TabulatedInlet):
 class HalfSine(Inlet):
     """A heart that ejects its stroke volume, in m³, as half a sine that starts at time 0.
 
-    Ejection lasts 0.413 - 0.0017 HR seconds, at a heart rate HR in beats a minute.
+    Ejection lasts 0.413 - 0.0017 HR seconds, at a heart rate HR in beats a minute, unless an
+    `ejection_time` in seconds is given.
     """
 
     stroke_volume: Numbers = eqx.field(converter=lambda value: as_parameter(value, "stroke volume"))
+    ejection_time: Numbers | None = eqx.field(
+        default=None, converter=lambda x: None if x is None else as_parameter(x, "ejection time")
+    )
 
     @property
     def size(self) -> Numbers:
         return self.stroke_volume
 
     def integral(self, phases: Numbers, period: Numbers) -> Numbers:
-        xp = namespace(self, period)
-        angle = np.pi * xp.minimum(phases * period / ejection_time(period), 1)
+        xp = namespace(self, phases, period)
+        angle = np.pi * xp.minimum(phases * period / self._duration(period), 1)
         return self.stroke_volume / period * (1 - xp.cos(angle)) / 2
+
+    def following(self, interval: Numbers, period: Numbers) -> "HalfSine":
+        """The beat after an interval of so many seconds, where `period` is the usual one.
+
+        Its volume and duration follow that interval, by `after_interval`, and not its own length.
+        """
+        volume, time = after_interval(interval, period)
+        return HalfSine(self.stroke_volume * volume, self._duration(period) * time)
+
+    def requirements(self, period: Numbers) -> list[Requirement]:
+        volume, time, rate = self.stroke_volume, self.ejection_time, 60 / period
+        filled = "stroke volume", volume, volume >= 0, "must be zero or more"
+        if time is not None:
+            return [filled, ("ejection time", time, (time > 0) & (time < 2), "must be 0 to 2 s")]
+        limit = f"a half sine takes at most {MAX_HALF_SINE_RATE}"
+        return [filled, ("heart rate", rate, period >= 60 / MAX_HALF_SINE_RATE, limit)]
+
+    def _duration(self, period: Numbers) -> Numbers:
+        return ejection_time(period) if self.ejection_time is None else self.ejection_time
+
+
+def after_interval(interval: Numbers, period: Numbers) -> tuple[Numbers, Numbers]:
+    """Factors on the stroke volume and the ejection time of a beat that follows this interval.
+
+    Stroke volume rises with the preceding interval, which is the time to fill (Rawles 1988, Int J
+    Biomed Comput 23:57). The curve is assumed: 1 - exp(-(interval - 0.25 s) / 0.3 s). Ejection time
+    is linear in it, close to the regression of Weissler et al. 1961, Am Heart J 62.
+    """
+    if not is_traced(interval) and not 0 < np.min(interval) <= np.max(interval) <= 60:
+        raise ValueError(f"An interval between beats must be 0 to 60 seconds, not {interval}.")
+    if not is_traced(period) and not np.all(np.asarray(period) > FILLING_START):
+        raise ValueError(f"The usual period must exceed {FILLING_START} s, to let the heart fill.")
+    xp = namespace(interval, period)
+    filled, usual = (
+        -xp.expm1(xp.minimum(FILLING_START - xp.asarray(time), 0) / FILLING_TIME)
+        for time in (interval, period)
+    )
+    return filled / usual, (0.45 + filled) / (0.45 + usual)
 
 
 def ejection_time(period: Numbers) -> Numbers:
