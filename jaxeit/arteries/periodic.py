@@ -17,7 +17,7 @@ from jaxeit.arteries import scheme
 from jaxeit.arteries.fixed_point import FixedPoint, SlowMode, fixed_point
 from jaxeit.arteries.grid import Grid
 from jaxeit.arteries.scheme import Coefficients, State
-from jaxeit.backend.linear_map import linear_map
+from jaxeit.backend.linear_map import Map, linear_map
 from jaxeit.backend.routines import as_one_routine, one_at_a_time
 
 
@@ -82,51 +82,96 @@ def _periodic_beat_jvp(search: Search, primals: Any, tangents: Any) -> Any:
     given, _, units, slow = primals
     state, records, outcome = periodic_beat(search, *primals)
     fixed, structure = jax.tree.flatten((given, state, units, slow))
+    as_inputs, as_outputs = ravel_pytree((state, given))[1], ravel_pytree((state, records))[1]
 
-    def bound(solve: Any) -> Any:
-        return one_at_a_time(
-            lambda x, *fixed: solve(search, x, *jax.tree.unflatten(structure, fixed))
-        )
+    def bound(solve: Any, sweep: Any, unravel: Any, unravel_result: Any) -> Map:
+        """`solve` on flat arrays. Its derivative is the same solve with other sources, so either
+        mode can be taken of it, any number of times."""
 
-    moved = linear_map(bound(_tangent), bound(_cotangent), _flat(tangents[0]), *fixed)
-    unchanged = jax.tree.map(jnp.zeros_like, outcome)
-    return (state, records, outcome), (*ravel_pytree((state, records))[1](moved), unchanged)
+        def flat_solve(x: Array, *fixed: Array) -> Array:
+            return _flat(solve(search, *unravel(x), *jax.tree.unflatten(structure, fixed)))
+
+        def rule(primals: Any, tangents: Any) -> tuple[Array, Array]:
+            (x, *fixed), (dx, *moves) = primals, tangents
+            y = linear_map(call, transposes[call], x, *fixed)
+            source, direct = jax.jvp(
+                partial(sweep, search.grid, unravel_result(y)[0], unravel(x)[1]),
+                *(jax.tree.unflatten(structure, each)[:2] for each in (fixed, moves)),
+            )[1]
+            dx += _flat((source, _zeros(unravel(x)[1])))
+            dy = linear_map(call, transposes[call], dx, *fixed)
+            return y, dy + _flat((_zeros(source), direct))
+
+        call = jax.custom_jvp(one_at_a_time(flat_solve))
+        call.defjvp(rule)
+        return call
+
+    forward = bound(_tangent, _pushed, as_inputs, as_outputs)
+    backward = bound(_cotangent, _pulled, as_outputs, as_inputs)
+    transposes = {forward: backward, backward: forward}
+    moved = linear_map(forward, backward, _flat((_zeros(state), tangents[0])), *fixed)
+    return (state, records, outcome), (*as_outputs(moved), _zeros(outcome))
+
+
+def _pushed(
+    grid: Grid, moved: State, nudge: Coefficients, given: Coefficients, state: State
+) -> Any:
+    """The tangents of the state a beat later, and of the records."""
+    return jax.jvp(partial(scheme.beat, grid), (given, state), (nudge, moved))[1]
+
+
+def _pulled(grid: Grid, on_state: State, on_records: Any, given: Coefficients, state: State) -> Any:
+    """The cotangents of the state a beat earlier, and of the coefficients."""
+    return jax.vjp(partial(scheme.beat, grid), given, state)[1]((on_state, on_records))[::-1]
 
 
 def _tangent(
-    search: Search, nudge: Array, given: Coefficients, state: State, units: State, slow: SlowMode
-) -> Array:
-    """From the coefficients' tangent to that of the periodic state and the records; all flat."""
-    (weights, unravel), nudged = ravel_pytree(units), ravel_pytree(given)[1](nudge)
-    beat = as_one_routine(lambda *pairs: jax.jvp(partial(scheme.beat, search.grid), *pairs)[1])
+    search: Search,
+    source: State,
+    nudge: Coefficients,
+    given: Coefficients,
+    state: State,
+    units: State,
+    slow: SlowMode,
+) -> tuple[Array, Any]:
+    """The tangents of the periodic state, flat, and of the records, where the coefficients' is
+    `nudge` and each beat adds `source` to the state's."""
+    weights, unravel = ravel_pytree(units)
+    beat = as_one_routine(partial(_pushed, search.grid))
 
-    def advance(point: Array) -> tuple[Array, Array, Array]:
-        after, records = beat((given, state), (nudged, unravel(point / weights)))
-        moved = _flat(after) * weights
+    def advance(point: Array) -> tuple[Array, Array, Any]:
+        after, records = beat(unravel(point / weights), nudge, given, state)
+        moved = (_flat(after) + _flat(source)) * weights
         # A pulse may have left by the end of the beat, so the inlets count towards the scale too.
         at_inlets = abs(_inlet_heads(search.grid, given, records)).max()
         return moved, _above_zero(jnp.maximum(abs(moved).max(), 1e-2 * at_inlets)), records
 
     found = _solve_linear(search, advance, slow)
-    return _flat((found.point / weights, found.result))
+    return found.point / weights, found.result
 
 
 def _cotangent(
-    search: Search, pull: Array, given: Coefficients, state: State, units: State, slow: SlowMode
-) -> Array:
+    search: Search,
+    on_state: State,
+    on_records: Any,
+    given: Coefficients,
+    state: State,
+    units: State,
+    slow: SlowMode,
+) -> tuple[Array, Coefficients]:
     """The transpose of `_tangent`."""
     weights, unravel = ravel_pytree(units)
-    on_state, on_records = pull[: len(weights)], pull[len(weights) :].reshape(search.grid.steps, -1)
     backward = as_one_routine(lambda *at: jax.vjp(partial(scheme.beat, search.grid), *at)[1])
     stored = backward(given, state)
     beat = as_one_routine(lambda stored, *pulls: stored(pulls))
 
     def advance(point: Array) -> tuple[Array, Array, Coefficients]:
         on_given, before = beat(stored, unravel(point * weights), on_records)
-        moved = (_flat(before) + on_state) / weights
+        moved = (_flat(before) + _flat(on_state)) / weights
         return moved, _above_zero(abs(moved).max()), on_given
 
-    return _flat(_solve_linear(search, advance, slow.transposed).result)
+    found = _solve_linear(search, advance, slow.transposed)
+    return found.point * weights, found.result
 
 
 def _solve_linear(search: Search, advance: Any, slow: SlowMode) -> FixedPoint:
@@ -145,6 +190,10 @@ def _inlet_heads(grid: Grid, given: Coefficients, records: Array) -> Array:
 
 def _flat(tree: Any) -> Array:
     return ravel_pytree(tree)[0]
+
+
+def _zeros(tree: Any) -> Any:
+    return jax.tree.map(jnp.zeros_like, tree)
 
 
 def _above_zero(scale: Array) -> Array:
