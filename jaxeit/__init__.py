@@ -134,14 +134,20 @@ if _typing.TYPE_CHECKING:
     from jaxeit.io.networks import read_network as read_network
 
     # Pulse waves
+    from jaxeit.arteries.augmentation import augmentation_index as augmentation_index
+    from jaxeit.arteries.augmentation import systolic_points as systolic_points
     from jaxeit.arteries.failures import SimulationError as SimulationError
     from jaxeit.arteries.features import MMHG as MMHG
-    from jaxeit.arteries.features import augmentation_index as augmentation_index
+    from jaxeit.arteries.features import ankle_brachial_index as ankle_brachial_index
     from jaxeit.arteries.features import foot as foot
+    from jaxeit.arteries.features import pressure_ratio as pressure_ratio
     from jaxeit.arteries.features import pressures as pressures
     from jaxeit.arteries.features import pulse_wave_velocity as pulse_wave_velocity
     from jaxeit.arteries.features import separate_waves as separate_waves
     from jaxeit.arteries.features import transit_time as transit_time
+    from jaxeit.arteries.haemodynamics import photoplethysmogram as photoplethysmogram
+    from jaxeit.arteries.haemodynamics import wall_shear_stress as wall_shear_stress
+    from jaxeit.arteries.haemodynamics import wave_intensity as wave_intensity
     from jaxeit.arteries.model import Arteries as Arteries
     from jaxeit.arteries.waveforms import Waveforms as Waveforms
 

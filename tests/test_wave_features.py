@@ -50,19 +50,13 @@ def test_batches_and_derivatives():
     assert slope == pytest.approx(1, rel=0.01)
 
 
-@pytest.mark.parametrize(("reflected", "sign"), [(1.4, 1), (0.7, -1)])
-def test_augmentation(reflected, sign):
-    wave = bump(0.2, 0.035) + reflected * bump(0.29, 0.035)
-    between = wave[(T > 0.225) & (T < 0.265)]
-    index = je.augmentation_index(T, np.stack([wave, np.roll(wave, 290)]))
-    np.testing.assert_allclose(index[0], index[1], atol=0.01)
-    assert 1 - between.max() / wave.max() <= sign * index[0] <= 1 - between.min() / wave.max()
-
-
-def test_a_smooth_hump_has_no_shoulder_but_at_the_peak_of_the_flow():
-    index = je.augmentation_index(T, bump(0.25, 0.07), bump(0.18))
-    assert index == pytest.approx(1 - np.exp(-0.5), abs=1e-3)
-    assert np.isnan(je.augmentation_index(T, bump(0.25, 0.07)))
+def test_the_pressure_ratio_is_of_means_and_the_ankle_brachial_index_of_the_higher_peaks():
+    sine = np.sin(2 * np.pi * T / 0.8)
+    arm, ankle = 100 + 20 * sine, np.stack([100 + 32 * sine, 56 + 4 * sine])
+    np.testing.assert_allclose(je.pressure_ratio(arm, ankle), [1, 0.56])
+    np.testing.assert_allclose(je.ankle_brachial_index(ankle, arm), [1.1, 0.5])
+    both = je.ankle_brachial_index(ankle, arm - 30, other_ankle=arm - 30, other_brachial=arm)
+    np.testing.assert_allclose(both, [1.1, 0.75])
 
 
 def test_pressures_and_separation():

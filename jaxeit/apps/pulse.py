@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxeit.arteries import features
+from jaxeit.arteries.augmentation import augmentation_index
 from jaxeit.arteries.features import MMHG
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.waveforms import Waveforms
@@ -75,7 +76,7 @@ def report(network: Network, result: Waveforms, *, every_site: bool = False) -> 
         abs(velocity).max(axis=1) * 1e2,
         delays * 1e3,
         farther / np.where((delays > 1e-6) & (farther > 0), delays, np.nan),
-        features.augmentation_index(t, pressure, flow * np.sign(flow.mean(axis=1))[:, None]) * 1e2,
+        augmentation_index(t, pressure) * 1e2,
     ]
     titles, rows = result.titles, range(len(pressure)) if every_site else _shown(network, result)
     table = [["Site", *(name for name, *_ in HEADINGS)], ["", *(unit for _, unit, _ in HEADINGS)]]

@@ -10,12 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxeit.arteries.inlets import ejection_time
 from jaxeit.backend.arrays import Numbers, as_numbers, is_traced, namespace, require_positive
 
 #: Pascals in a millimetre of mercury.
 MMHG = 133.322387415
-CLEAR_SHOULDER = 0.1  # its least prominence, as a share of the wave's sharpest bend
 
 
 class Pressures(NamedTuple):
@@ -47,7 +45,7 @@ def foot(
         first_rise: take the tangent where the slope first peaks, at 40% of the steepest or more.
             Otherwise it is taken at the steepest, which in the arm may be an early reflection.
     """
-    beat = _Beat(t, wave, smoothing)
+    beat = SmoothBeat(t, wave, smoothing)
     xp, level = beat.xp, beat.derivative(0)
     slope = beat.derivative(1)
     steepest = slope.argmax(axis=-1)[..., None]
@@ -63,8 +61,7 @@ def foot(
     offset = (early - late) / (2 * xp.minimum(early - 2 * middle + late, -1e-30))
     peak = middle + (late - early) * offset / 4
     rise = beat.at(level, steepest) + (middle + 2 * peak) / 3 * offset * beat.step - lowest
-    is_flat = xp.ptp(level, axis=-1, keepdims=True) <= 1e-9 * abs(level).max(axis=-1, keepdims=True)
-    time = (steepest + offset) * beat.step - rise / xp.where(is_flat, np.nan, peak)
+    time = (steepest + offset) * beat.step - rise / xp.where(is_flat(level), np.nan, peak)
     return (beat.t[..., :1] + time % beat.period)[..., 0]
 
 
@@ -72,7 +69,7 @@ def transit_time(
     t: ArrayLike, first: ArrayLike, second: ArrayLike, *, smoothing: float = 0.004
 ) -> Numbers:
     """Seconds from the first wave's foot to the second's, within half a beat either way."""
-    period = _Beat(t, first, smoothing).period[..., 0]
+    period = SmoothBeat(t, first).period[..., 0]
     delay = foot(t, second, smoothing=smoothing) - foot(t, first, smoothing=smoothing)
     return (delay + period / 2) % period - period / 2
 
@@ -94,38 +91,33 @@ def pulse_wave_velocity(
     return distance / transit_time(t, first, second, smoothing=smoothing)
 
 
-def augmentation_index(
-    t: ArrayLike, pressure: ArrayLike, flow: ArrayLike | None = None, *, smoothing: float = 0.016
-) -> Numbers:
-    """The share of the pulse pressure between the shoulder and the systolic peak.
+def pressure_ratio(proximal: ArrayLike, distal: ArrayLike) -> Numbers:
+    """The mean pressure beyond a lesion over that before it.
 
-    It is positive if the shoulder, where the reflected wave takes over, comes before the peak.
+    At the highest flow that the bed allows, it is the fractional flow reserve.
+    """
+    return pressures(distal).mean / pressures(proximal).mean
+
+
+def ankle_brachial_index(
+    ankle: ArrayLike,
+    brachial: ArrayLike,
+    *,
+    other_ankle: ArrayLike | None = None,
+    other_brachial: ArrayLike | None = None,
+) -> Numbers:
+    """The systolic pressure at one ankle over that in the arm, of a person who is lying down.
 
     Args:
-        flow: or velocity, at the same place. The shoulder is then where it peaks, which every wave
-            has; so give it if you can. Without it, the shoulder is the most prominent peak of the
-            second derivative in mid-systole, and the index is NaN if there is no clear one.
+        other_ankle, other_brachial: the same ankle's second artery, and the other arm. As in the
+            clinic, the higher of each pair counts.
     """
-    beat = _Beat(t, pressure, smoothing)
-    xp, start = beat.xp, foot(t, pressure)[..., None] - beat.t[..., :1]
-    order = xp.nan_to_num(start / beat.step).astype(int) + np.arange(beat.count)
-    level, is_clear = beat.at(beat.wave, order), xp.isfinite(start)
-    if flow is not None:
-        shoulder = beat.at(_Beat(t, flow, smoothing).derivative(0), order).argmax(-1)[..., None]
-    else:
-        # The notch that ends ejection is an upward bend too, so the search stops short of it.
-        bend, since = beat.at(beat.derivative(2), order), np.arange(beat.count) * beat.step
-        systolic = xp.where(since < ejection_time(beat.period) - smoothing, bend, np.inf)
-        before = xp.minimum.accumulate(systolic, axis=-1)
-        after = xp.minimum.accumulate(systolic[..., ::-1], axis=-1)[..., ::-1]
-        is_high = level > (level.max(-1, keepdims=True) + level.min(-1, keepdims=True)) / 2
-        prominence = is_high * (bend - xp.maximum(before, after)).clip(0)
-        shoulder = prominence.argmax(axis=-1)[..., None]
-        is_clear &= beat.at(prominence, shoulder) > CLEAR_SHOULDER * abs(bend).max(-1)[..., None]
-    peak = level.argmax(axis=-1)[..., None]
-    pulse = xp.where(is_clear, xp.ptp(level, axis=-1, keepdims=True), np.nan)
-    rise = beat.at(level, peak) - beat.at(level, shoulder)
-    return (xp.sign(peak - shoulder) * rise / pulse)[..., 0]
+    maximum = namespace(ankle, brachial, other_ankle, other_brachial).maximum
+    leg, arm = (
+        maximum(pressures(wave).systolic, pressures(wave if other is None else other).systolic)
+        for wave, other in ((ankle, other_ankle), (brachial, other_brachial))
+    )
+    return leg / arm
 
 
 def separate_waves(
@@ -142,10 +134,16 @@ def separate_waves(
     return (pressure + carried) / 2, (pressure - carried) / 2
 
 
-class _Beat:
+def is_flat(wave: Numbers) -> Numbers:
+    """(..., 1) whether the wave has no pulse, but for rounding."""
+    pulse = namespace(wave).ptp(wave, axis=-1, keepdims=True)
+    return pulse <= 1e-9 * abs(wave).max(axis=-1, keepdims=True)
+
+
+class SmoothBeat:
     """A periodic wave under a Gaussian filter."""
 
-    def __init__(self, t: ArrayLike, wave: ArrayLike, smoothing: float) -> None:
+    def __init__(self, t: ArrayLike, wave: ArrayLike, smoothing: float = 0.004) -> None:
         self.t, self.wave = as_numbers(t, "times"), as_numbers(wave, "wave")
         if self.t.shape[-1:] != self.wave.shape[-1:] or self.t.shape[-1:] < (8,):
             raise ValueError(
@@ -160,13 +158,20 @@ class _Beat:
         self.period = self.count * self.step
         if not is_traced(t) and not (abs(np.diff(self.t) - self.step) < 0.25 * self.step).all():
             raise ValueError("The times must rise in even steps. Resample the beat first.")
+        #: Of the harmonics, in radians a second.
+        self.rates = 2 * np.pi * np.arange(self.count // 2 + 1) / self.period
 
     def derivative(self, order: int) -> Numbers:
-        fft, rates = self.xp.fft, 2 * np.pi * np.arange(self.count // 2 + 1) / self.period
-        # A filter narrower than the samples would ring at corners.
+        """By time, at the samples. A filter narrower than they are would ring at corners."""
         width = self.xp.maximum(self.smoothing, 0.8 * self.step)
-        gain = 1j**order * rates**order * self.xp.exp(-((rates * width) ** 2) / 2)
-        return fft.irfft(fft.rfft(self.wave) * gain, self.count)
+        gain = 1j**order * self.rates**order * self.xp.exp(-((self.rates * width) ** 2) / 2)
+        return self.filtered(gain)
+
+    def filtered(self, gain: Numbers, count: int | None = None) -> Numbers:
+        """The wave with each harmonic times a gain, at so many even times."""
+        fft = namespace(self.wave, gain).fft
+        series = fft.rfft(self.wave, norm="forward") * gain
+        return fft.irfft(series, count or self.count, norm="forward")
 
     def at(self, values: Numbers, index: Numbers) -> Numbers:
         return self.xp.take_along_axis(values, index % self.count, axis=-1)

@@ -47,6 +47,11 @@ class Waveforms(eqx.Module):
         return self.flow / self.area
 
     @property
+    def diameter(self) -> Numbers:
+        """(sites, T) metres, of the lumen."""
+        return 2 * (self.area / np.pi) ** 0.5
+
+    @property
     def sites(self) -> list[tuple[str, float]]:
         """Each row's vessel, and position along it."""
         return [(self.grid.topology.labels[vessel], at) for vessel, at in self.grid.sites]

@@ -17,6 +17,7 @@ QUANTITIES = {
     "flow": ("Flow (mL/s)", 1e6),
     "velocity": ("Velocity (cm/s)", 1e2),
     "area": ("Area (mm²)", 1e6),
+    "diameter": ("Diameter (mm)", 1e3),
 }
 MAX_LEGEND = 12  # sites
 MAX_TITLE = 40  # characters
@@ -30,7 +31,7 @@ def waveforms(
     *,
     legend: bool = True,
 ) -> Axes:
-    """Draw the pressure, flow, velocity or area against time, at these sites or at all."""
+    """Draw the pressure, flow, velocity, area or diameter, at these sites or at all."""
     require_choice("quantity", quantity, *QUANTITIES)
     if np.ndim(result.t) != 1:
         raise ValueError("This is a batch. Draw one sample of it, as `result[0]`.")
