@@ -38,6 +38,7 @@ nav:
   - Arteries:
       - docs/networks.md
       - docs/arteries.md
+      - docs/waves.md
       - docs/personalise.md
   - Both:
       - docs/bayesian.md
