@@ -115,11 +115,11 @@ if _typing.TYPE_CHECKING:
     from jaxeit.reconstruct.lungs import LungImager as LungImager
 
     # Arterial networks
-    from jaxeit.arteries.building import MatchedWindkessel as MatchedWindkessel
-    from jaxeit.arteries.building import Reflection as Reflection
-    from jaxeit.arteries.building import Resistor as Resistor
+    from jaxeit.arteries.outlets import MatchedWindkessel as MatchedWindkessel
+    from jaxeit.arteries.outlets import Reflection as Reflection
+    from jaxeit.arteries.outlets import Resistor as Resistor
     from jaxeit.arteries.building import Vessel as Vessel
-    from jaxeit.arteries.building import Windkessel as Windkessel
+    from jaxeit.arteries.outlets import Windkessel as Windkessel
     from jaxeit.arteries.building import build_network as build_network
     from jaxeit.arteries.builtin import builtin_network as builtin_network
     from jaxeit.arteries.builtin import random_tree as random_tree
@@ -130,6 +130,16 @@ if _typing.TYPE_CHECKING:
     from jaxeit.arteries.network import Network as Network
     from jaxeit.arteries.rhythms import atrial_fibrillation as atrial_fibrillation
     from jaxeit.arteries.rhythms import ectopic_beats as ectopic_beats
+    from jaxeit.arteries.couplings import Coupling as Coupling
+    from jaxeit.arteries.couplings import End as End
+    from jaxeit.arteries.inlets import Inlet as Inlet
+    from jaxeit.arteries.losses import Loss as Loss
+    from jaxeit.arteries.losses import MinorLoss as MinorLoss
+    from jaxeit.arteries.outlets import CoronaryBed as CoronaryBed
+    from jaxeit.arteries.ventricle import Ventricle as Ventricle
+    from jaxeit.arteries.wall_laws import WallLaw as WallLaw
+    from jaxeit.arteries.wall_laws import OlufsenWall as OlufsenWall
+    from jaxeit.arteries.wall_laws import OlufsenStiffness as OlufsenStiffness
     from jaxeit.io.inlets import read_inlet as read_inlet
     from jaxeit.io.networks import read_network as read_network
 

@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 import jaxeit as je
 from jaxeit.arteries import scheme
 from jaxeit.arteries.failures import Cause
+from jaxeit.arteries.mean_flow import first_guess
 
 TIMES = np.linspace(0, 0.8, 9)
 
@@ -92,10 +93,10 @@ def test_transient_gradients_with_sparse_storage(network, model, monkeypatch):
     np.testing.assert_allclose(jax.grad(loss)(1.0), (loss(1 + 1e-6) - loss(1 - 1e-6)) / 2e-6, 1e-5)
 
     given = jax.jit(scheme.discretise, static_argnums=0)(model.grid, network)
-    start = scheme.State(given.wall.rest_area, 0 * given.drag, jnp.ones(2))
+    start = jax.jit(first_guess, static_argnums=0)(model.grid, network)[0]
 
     def pulled():
-        return jax.jit(jax.grad(lambda s: scheme.beat(model.grid, given, s)[1].sum()))(start)
+        return jax.jit(jax.grad(lambda s: scheme.beat(model.grid, given, s)[1].head.sum()))(start)
 
     dense = pulled()
     monkeypatch.setattr(scheme, "STORED_BYTES", 0)

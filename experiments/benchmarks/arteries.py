@@ -18,6 +18,7 @@ from experiments.benchmarks import harness
 from experiments.benchmarks.harness import Row, race, row
 from experiments.benchmarks.numpy_arteries import numpy_beat
 from jaxeit.arteries import scheme
+from jaxeit.arteries.mean_flow import first_guess
 from jaxeit.backend.model import compiled
 
 Beat = Callable[[object], object]
@@ -98,7 +99,7 @@ def corners(network: je.Network) -> Iterator[Row]:
         beats = [int(model(each).check().beats) for each in networks]
         hardest = networks[int(np.argmax(beats))]
         given = jax.device_put(scheme.discretise(model.grid, hardest))
-        still = scheme.State(given.wall.rest_area, 0 * given.drag, 0 * given.ends.outlet_head)
+        still = jax.device_put(first_guess(model.grid, hardest)[0])
         bare = partial(compiled(scheme.quick_beat), model.grid, given, still)
         ours, beat = race([hardest], model, _ignoring_input(bare), seconds=4)
         counts = {"fewest_beats": min(beats), "most_beats": max(beats)}

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from jaxeit.arteries import published
-from jaxeit.arteries.building import MatchedWindkessel, Vessel, Windkessel, build_network
+from jaxeit.arteries.building import Vessel, build_network
 from jaxeit.arteries.checks import require_count
 from jaxeit.arteries.features import MMHG
 from jaxeit.arteries.inlets import FlowTable, HalfSine
 from jaxeit.arteries.network import Network
+from jaxeit.arteries.outlets import MatchedWindkessel, Windkessel
 
 NAMES = ("arteries55", "carotid", "aorta", "bifurcation")
 

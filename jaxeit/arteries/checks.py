@@ -4,13 +4,17 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from jaxeit.arteries.inlets import Inlet
 from jaxeit.arteries.network import Network, require_inflow
+from jaxeit.arteries.parts import Part
 from jaxeit.arteries.topology import NetworkTopology
-from jaxeit.arteries.wall import wall_at
+from jaxeit.arteries.wall import stiffness_at, wall_at
+from jaxeit.arteries.wall_laws import WallLaw
 from jaxeit.backend.arrays import Numbers, is_positive, namespace
 
 MAX_VESSELS = 10_000
@@ -64,6 +68,31 @@ def require_joined(topology: NetworkTopology, node_names: Sequence[Hashable]) ->
     refuse(~is_free[starts] & fed, "has an inlet, but other vessels meet its start, node {start}")
 
 
+def require_level_nodes(network: Network) -> None:
+    """Vessels that meet do so at one elevation."""
+    nodes = network.topology.ends.ravel()
+    elevations = np.r_[network.proximal_elevation, network.distal_elevation]
+    first = np.unique(nodes, return_index=True)[1][nodes]
+    for end in np.flatnonzero(abs(elevations - elevations[first]) > 1e-3):
+        names = [network.topology.describe(x % len(network.topology)) for x in (first[end], end)]
+        raise ValueError(
+            "Vessels {} and {} meet, but at the elevations {:g} and {:g} m.".format(
+                *names, elevations[first[end]], elevations[end]
+            )
+        )
+
+
+def require_wall_law(label: str, law: object) -> None:
+    if not isinstance(law, WallLaw):
+        raise ValueError(f"Vessel {label!r} has {law!r}, which is not a wall law.")
+    stresses = np.asarray(law.stress(np.array([-0.05, 0.0, 0.05])))
+    if not (stresses[0] < 0 < stresses[2] and abs(stresses[1]) < 1e-9):
+        raise ValueError(
+            f"Vessel {label!r}: the stress of {type(law).__name__} must be 0 at a strain of 0, and "
+            f"rise. At -0.05, 0 and 0.05 it is {', '.join(f'{x:.3g}' for x in stresses)}."
+        )
+
+
 def require_valid(network: Network) -> None:
     """Values that the equations can take."""
     _require(network.topology, _validity(network))
@@ -101,24 +130,45 @@ def _validity(network: Network) -> Iterator[Rule]:
     kinds = {
         "must be positive": (
             is_positive,
-            "length proximal_radius distal_radius thickness modulus profile density heart_rate",
+            "length proximal_radius distal_radius thickness profile density heart_rate",
         ),
         "must be zero or more": (
             lambda values: (values >= 0) & (values < np.inf),
-            "proximal_resistance distal_resistance compliance viscosity",
+            "proximal_resistance distal_resistance compliance viscosity wall_viscosity "
+            "expansion_loss stiffness_k1 stiffness_k3",
         ),
-        "must be finite": (xp.isfinite, "reference_pressure outlet_pressure"),
+        "must be finite": (
+            xp.isfinite,
+            "reference_pressure outlet_pressure external_pressure proximal_elevation "
+            "distal_elevation gravity stiffness_k2",
+        ),
         "must lie from -1 to 1": (lambda values: abs(values) <= 1, "reflection"),
     }
     for demand, (is_good, names) in kinds.items():
         for name in names.split():
             values = xp.asarray(getattr(network, name))
             yield Rule(name.replace("_", " "), values, is_good(values), demand)
-    for vessel, inlet in zip(network.topology.inlets, network.inlets, strict=True):
-        size = xp.asarray(inlet.size)
-        yield Rule("inlet's value", size, xp.isfinite(size), "must be finite", vessel)
-        for name, values, good, demand in inlet.requirements(network.period):
+    modulus = xp.asarray(network.modulus)
+    is_stiff = is_positive(modulus + network.stiffness_k1 + network.stiffness_k3) & (modulus >= 0)
+    yield Rule("modulus", modulus, is_stiff, "must be positive")
+    for vessel, part in _parts(network):
+        name = "inlet" if isinstance(part, Inlet) else type(part).__name__
+        for leaf in map(xp.asarray, jax.tree.leaves(part)):
+            yield Rule(f"{name}'s value", leaf, xp.isfinite(leaf), "must be finite", vessel)
+        for name, values, good, demand in part.requirements(network.period):
             yield Rule(name, values, xp.asarray(good), demand, vessel)
+
+
+def _parts(network: Network) -> Iterator[tuple[int, Part]]:
+    """Each with its vessel, or with the first that has it."""
+    topology = network.topology
+    yield from zip(topology.inlets, network.inlets, strict=True)
+    if network.outlets:
+        vessels = np.flatnonzero(topology.closed_by("coupling")).tolist()
+        yield from zip(vessels, network.outlets, strict=True)
+    yield from ((topology.laws.index(index), law) for index, law in enumerate(network.walls))
+    yield from ((each.vessel, each) for each in network.variations)
+    yield from ((each.vessel, each.loss) for each in network.losses)
 
 
 def _plausibility(network: Network) -> Iterator[Rule]:
@@ -133,8 +183,18 @@ def _plausibility(network: Network) -> Iterator[Rule]:
     for end in network.proximal_radius, network.distal_radius:
         yield within("radius", end, 1e-5, 0.05, "metres")
     yield within("wall's thickness", network.thickness, 1e-3 * radius, 2 * radius, "metres")
-    yield within("modulus", network.modulus, 1e4, 1e10, "Pa")
-    for name, least in ("reference pressure", 200), ("outlet pressure", 30):
+    has_modulus = network.modulus > 0
+    yield within("modulus", network.modulus, 1e4 * has_modulus, 1e10, "Pa")
+    stiffness = stiffness_at(network, slice(None), radius)
+    yield within("E h / r", stiffness, 1e3 * ~has_modulus, np.inf, "Pa")
+    yield within("wall's viscosity", network.wall_viscosity, 0, 1e6, "Pa s")
+    rise = abs(network.distal_elevation - network.proximal_elevation)
+    yield within("change in elevation", rise, 0, 1.001 * network.length, "metres, up to the length")
+    for name, least in (
+        ("reference pressure", 200),
+        ("outlet pressure", 30),
+        ("external pressure", 0),
+    ):
         size = abs(pressure := getattr(network, name.replace(" ", "_")))
         yield within(name, size, least * (size > 0), 2e5, "Pa")._replace(values=pressure)
     yield within("density", network.density, 500, 3000, "kg/m³")
@@ -148,6 +208,8 @@ def _plausibility(network: Network) -> Iterator[Rule]:
         )
     yield within("outlet's compliance", network.compliance, 0, 1e-5, "m³/Pa")
     for vessel, inlet in zip(network.topology.inlets, network.inlets, strict=True):
+        if not isinstance(inlet, Inlet):
+            continue
         peak, wall = abs(inlet.means(200, network.period)).max(), wall_at(network, vessel, 0)
         if inlet.is_flow:  # ten times the flow that would outrun the waves
             most = 10 * wall.rest_area * wall.speed(wall.rest_area)

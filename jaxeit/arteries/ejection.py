@@ -6,7 +6,8 @@ import equinox as eqx
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from jaxeit.arteries.inlets import Inlet, Requirement, after_interval
+from jaxeit.arteries.inlets import Inlet, after_interval
+from jaxeit.arteries.parts import Requirement
 from jaxeit.backend.arrays import Floats, Numbers, as_parameter, is_positive, is_traced, namespace
 
 #: Systole lasts as the period to this power: the slope of Weissler's 0.413 - 0.0017 HR at 70 beats

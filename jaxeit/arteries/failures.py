@@ -19,6 +19,7 @@ class Cause(IntEnum):
     UNSTABLE = 6
     NOT_PERIODIC = 7
     FRICTIONLESS_LOOP = 8
+    NOT_PLAIN = 9
 
 
 class Failure(NamedTuple):
@@ -39,6 +40,8 @@ MESSAGES = {
     Cause.INVALID: "Vessel {vessel} has a parameter that is not finite, or has the wrong sign.",
     Cause.TOO_COARSE: "The grid is too coarse for vessel {vessel}, from t = {time:.4g} s: its wall "
     f"is far softer, or the heart far faster, than the model was built for. {RANGES}",
+    Cause.NOT_PLAIN: "Vessel {vessel} has a viscous wall, or opens into a far wider lumen, and had "
+    "neither when the model was built. Build the model for this network.",
     Cause.FRICTIONLESS_LOOP: "The network has a loop, and vessel {vessel} next to no friction, so "
     "any flow could circle for ever. Give the blood a viscosity, or take a transient run.",
     Cause.COLLAPSE: "Vessel {vessel} collapsed at t = {time:.4g} s. Its pressure fell too far "

@@ -1,7 +1,8 @@
 """Where each cell, vessel end and sampling site lies in the solver's flat arrays.
 
-All vessels share one array of slots, with an idle slot before, between and after them. Face i lies
-before slot i, so each vessel has a face of its own at both ends.
+The vessels form two blocks: those whose fluxes are explicit, and those whose fluxes are implicit.
+Each block has one array of slots, with an idle slot before, between and after its vessels. Face i
+lies before slot i, so each vessel has a face of its own at both ends.
 """
 
 from dataclasses import dataclass
@@ -13,27 +14,30 @@ import numpy as np
 
 from jaxeit.arteries.topology import NetworkTopology
 from jaxeit.backend.arrays import Floats, Indices, count_within
+from jaxeit.backend.elimination import JoinedChains
 
 
 class Ends(NamedTuple):
-    """Every vessel's two ends, sorted into groups that the same condition closes.
+    """The ends of a block's vessels, sorted into groups that are closed in the same way.
 
     Attributes:
         outward: 1 at a vessel's end, and -1 at its start.
         neighbour: the cell next to the last, or that cell itself where it is alone.
-        junctions: for each number of branches, a slice for each branch, across the junctions.
+        junctions: those of explicit vessels alone. For each number of branches, a slice for each
+            branch, across the junctions.
+        joined: the ends at all other junctions.
+        free: those that a coupling closes: Windkessels, reflections, other outlets, then inlets.
     """
 
     vessel: Indices
     outward: Indices
+    node: Indices
     cell: Indices
     neighbour: Indices
     face: Indices
     junctions: list[list[slice]]
-    windkessels: slice
-    reflections: slice
-    flow_inlets: slice
-    pressure_inlets: slice
+    joined: slice
+    free: slice
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,10 @@ class Grid:
     """The cells and time steps of a model.
 
     Attributes:
-        inlet_is_flow: for each inlet; otherwise it sets the pressure.
+        inlet_is_flow: for each inlet.
         cells: in each vessel.
+        implicit: the vessels whose fluxes are implicit, in rising order.
+        uneven: those of them whose cells differ in length, each with its faces' positions.
         steps: in a beat, whatever the heart rate.
         samples: returned for a beat; a divisor of the steps.
         sites: each one's vessel, and position along it from 0 to 1.
@@ -52,6 +58,8 @@ class Grid:
     topology: NetworkTopology
     inlet_is_flow: tuple[bool, ...]
     cells: tuple[int, ...]
+    implicit: tuple[int, ...]
+    uneven: tuple[tuple[int, tuple[float, ...]], ...]
     steps: int
     samples: int
     sites: tuple[tuple[int, float], ...]
@@ -65,60 +73,32 @@ class Grid:
         return np.array(self.cells)
 
     @cached_property
-    def first(self) -> Indices:
-        """(vessels,) the slot of each one's first cell."""
-        return np.cumsum(self.counts + 1) - self.counts
+    def is_implicit(self) -> np.ndarray:
+        """(vessels,)"""
+        return np.isin(np.arange(len(self.cells)), self.implicit)
 
     @cached_property
-    def _runs(self) -> Indices:
-        """Each vessel's cells and the idle slots after them. The last fill a vector loop's turn."""
-        runs = self.counts + 1
-        runs[-1] += -runs.sum() % (32 if runs.sum() > 32 else 8)
-        return runs
+    def blocks(self) -> tuple["Block", "Block"]:
+        """The explicit one, and the implicit one. Either may be empty."""
+        return Block(self, ~self.is_implicit), Block(self, self.is_implicit)
 
     @cached_property
     def vessel(self) -> Indices:
-        """(slots,) an idle slot goes with a vessel beside it."""
-        return np.append(0, np.repeat(np.arange(len(self.cells)), self._runs))
+        """(slots,) of both blocks in turn, as are the next two."""
+        return np.concatenate([block.vessel for block in self.blocks])
 
     @cached_property
     def position(self) -> Floats:
-        """(slots,) of the cell's centre along its vessel."""
-        along = np.append(-1, count_within(self._runs))
-        return ((along + 0.5) / self.counts[self.vessel]).clip(0, 1)
+        return np.concatenate([block.position for block in self.blocks])
 
     @cached_property
     def is_cell(self) -> np.ndarray:
-        return (self.position > 0) & (self.position < 1)
+        return np.concatenate([block.is_cell for block in self.blocks])
 
     @cached_property
-    def inlet_order(self) -> Indices:
-        """Flow inlets come before pressure inlets."""
-        return np.argsort(~np.array(self.inlet_is_flow), kind="stable")
-
-    @cached_property
-    def ends(self) -> Ends:
-        # Here an end's number is its vessel's for the start, and that plus the count for the end.
-        count, nodes = len(self.cells), self.topology.ends.ravel()
-        by_node = np.argsort(nodes, kind="stable")
-        degrees = np.bincount(nodes)[nodes[by_node]]
-        junctions = [
-            by_node[degrees == d].reshape(-1, d).T for d in np.unique(degrees[degrees > 1])
-        ]
-        inlets, is_flow = np.array(self.topology.inlets), np.array(self.inlet_is_flow)
-        groups = [
-            *(branch for branches in junctions for branch in branches),
-            count + np.flatnonzero(self.topology.closed_by("windkessel", "matched")),
-            count + np.flatnonzero(self.topology.closed_by("reflection")),
-            inlets[is_flow],
-            inlets[~is_flow],
-        ]
-        slices = (slice(*pair) for pair in pairwise(accumulate(map(len, groups), initial=0)))
-        is_end, vessel = np.divmod(np.concatenate(groups), count)
-        outward, cell = 2 * is_end - 1, self.first[vessel] + is_end * (self.counts[vessel] - 1)
-        neighbour = cell - outward * (self.counts[vessel] > 1)
-        branches = [[next(slices) for _ in each] for each in junctions]
-        return Ends(vessel, outward, cell, neighbour, cell + is_end, branches, *slices)
+    def free_vessels(self) -> Indices:
+        """The vessel of each free end, of both blocks in turn."""
+        return np.concatenate([block.ends.vessel[block.ends.free] for block in self.blocks])
 
     @cached_property
     def probes(self) -> tuple[Indices, Floats]:
@@ -129,9 +109,121 @@ class Grid:
         return np.array(vessels), np.array(positions)
 
     @cached_property
+    def probe_columns(self) -> Indices:
+        """(probes,) each one's place in the records, where the explicit block's come first."""
+        return np.argsort(np.argsort(self.is_implicit[self.probes[0]], kind="stable"))
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The slots of the vessels that are its `members`, a mask over all vessels."""
+
+    grid: Grid
+    members: np.ndarray
+
+    def __bool__(self) -> bool:
+        return bool(self.members.any())
+
+    @cached_property
+    def first(self) -> Indices:
+        """(vessels,) the slot of each member's first cell."""
+        return np.cumsum(self.members * (self.grid.counts + 1)) - self.grid.counts
+
+    @cached_property
+    def _runs(self) -> Indices:
+        """Each member's cells and the idle slots after them. The last fill a vector loop's turn."""
+        runs = self.grid.counts[self.members] + 1
+        runs[-1:] += -runs.sum() % (32 if runs.sum() > 32 else 8)
+        return runs
+
+    @cached_property
+    def vessel(self) -> Indices:
+        """(slots,) an idle slot goes with a vessel beside it."""
+        members = np.flatnonzero(self.members)
+        return np.append(members[:1], np.repeat(members, self._runs))
+
+    @cached_property
+    def edges(self) -> Floats:
+        """(2, slots) the positions of each cell's faces along its vessel; equal in an idle slot."""
+        along = np.append(-1, count_within(self._runs))[: len(self.vessel)]
+        edges = (np.stack([along, along + 1]) / self.grid.counts[self.vessel]).clip(0, 1)
+        for vessel, faces in self.grid.uneven:
+            if self.members[vessel]:
+                edges[:, self.first[vessel] + np.arange(len(faces) - 1)] = faces[:-1], faces[1:]
+        return edges
+
+    @cached_property
+    def position(self) -> Floats:
+        """(slots,) of the cell's centre along its vessel."""
+        return self.edges.mean(axis=0)
+
+    @cached_property
+    def is_cell(self) -> np.ndarray:
+        return self.edges[1] > self.edges[0]
+
+    @cached_property
+    def ends(self) -> Ends:
+        # Here an end's number is its vessel's for the start, and that plus the count for the end.
+        topology, counts, count = self.grid.topology, self.grid.counts, len(self.members)
+        nodes, is_own = topology.ends.ravel(), np.tile(self.members, 2)
+        degrees = np.bincount(nodes)[nodes]
+        is_explicit = np.bincount(nodes, np.tile(self.grid.is_implicit, 2))[nodes] == 0
+        by_node = np.argsort(nodes, kind="stable")
+        by_node = by_node[(is_own & is_explicit & (degrees > 1))[by_node]]
+        junctions = [
+            by_node[degrees[by_node] == d].reshape(-1, d).T for d in np.unique(degrees[by_node])
+        ]
+        kinds = ("windkessel", "matched"), ("reflection",), ("coupling",)
+        outlets = [count + np.flatnonzero(topology.closed_by(*kind)) for kind in kinds]
+        free = np.concatenate([*outlets, topology.inlets])
+        groups = [
+            *(branch for branches in junctions for branch in branches),
+            np.flatnonzero(is_own & ~is_explicit & (degrees > 1)),
+            free[is_own[free]],
+        ]
+        slices = (slice(*pair) for pair in pairwise(accumulate(map(len, groups), initial=0)))
+        is_end, vessel = np.divmod(numbers := np.concatenate(groups), count)
+        outward, cell = 2 * is_end - 1, self.first[vessel] + is_end * (counts[vessel] - 1)
+        neighbour = cell - outward * (counts[vessel] > 1)
+        branches = [[next(slices) for _ in each] for each in junctions]
+        places = vessel, outward, nodes[numbers], cell, neighbour, cell + is_end
+        return Ends(*places, branches, *slices)
+
+    @cached_property
+    def node_faces(self) -> Indices:
+        """(nodes,) one of the block's faces at each node that it reaches."""
+        faces = np.zeros(self.grid.topology.node_count, int)
+        faces[self.ends.node] = self.ends.face
+        return faces
+
+    @cached_property
+    def chains(self) -> JoinedChains:
+        """The faces, as unknowns that cells link and that junctions merge."""
+        merged = np.arange(len(self.vessel) + 1)
+        merged[self.ends.face] = self.node_faces[self.ends.node]
+        return JoinedChains(self.is_cell, merged)
+
+    def cells_at(self, vessels: Indices, positions: Floats) -> Indices:
+        """The slots that hold these places."""
+        starts = (2 * self.vessel + self.edges[0])[self.is_cell]
+        found = np.searchsorted(starts, 2 * vessels + positions + 1e-10) - 1
+        return np.flatnonzero(self.is_cell)[found]
+
+    @cached_property
     def probe_faces(self) -> tuple[Indices, Floats]:
-        """The face before each probe, and the weight of the one after."""
-        vessels, positions = self.probes
-        along = positions * self.counts[vessels]
-        before = np.minimum(along.astype(int), self.counts[vessels] - 1)
-        return self.first[vessels] + before, along - before
+        """The face before each of the block's probes, and the weight of the one after."""
+        vessels, positions = (each[self.members[self.grid.probes[0]]] for each in self.grid.probes)
+        start, end = self.edges[:, cells := self.cells_at(vessels, positions)]
+        return cells, (positions - start) / (end - start)
+
+    @cached_property
+    def probe_cells(self) -> tuple[Indices, Floats]:
+        """(2, probes) the two cells nearest to each probe, and (probes,) the second's weight."""
+        cells, weight = self.probe_faces
+        toward = np.where(weight < 0.5, -1, 1)
+        others = np.where(self.is_cell[cells + toward], cells + toward, cells - toward)
+        others = np.where(self.is_cell[others], others, cells)
+        gap = np.where(others == cells, np.inf, self.position[others] - self.position[cells])
+        return np.stack([cells, others]), (weight - 0.5) * np.ptp(
+            self.edges[:, cells], axis=0
+        ) / gap

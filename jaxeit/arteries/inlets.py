@@ -6,16 +6,15 @@ import equinox as eqx
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxeit.arteries.couplings import Coupling, CouplingState, End, Equivalent, Relation
+from jaxeit.arteries.parts import Requirement
 from jaxeit.backend.arrays import Fixed, Numbers, as_numbers, as_parameter, is_traced, namespace
-
-#: A quantity's name, its values, whether each is good, and what it must be.
-Requirement = tuple[str, Numbers, Numbers, str]
 
 MAX_HALF_SINE_RATE = 220  # beats a minute; ejection would take no time at 243
 FILLING_START, FILLING_TIME = 0.25, 0.3  # seconds
 
 
-class Inlet(eqx.Module):
+class Inlet(Coupling):
     """A waveform at a vessel's start, over one beat."""
 
     is_flow: ClassVar[bool] = True
@@ -33,9 +32,14 @@ class Inlet(eqx.Module):
         """The parameter that the waveform is proportional to."""
         raise NotImplementedError
 
-    def requirements(self, period: Numbers) -> list[Requirement]:
-        """What its parameters must satisfy in a beat of this many seconds."""
-        return []
+    def signal(self, count: int, period: Numbers) -> Numbers:
+        return self.means(count, period)
+
+    def relation(self, state: CouplingState, end: End) -> Relation:
+        return Relation(end.signal, 1, 0) if self.is_flow else Relation(end.signal, 0)
+
+    def equivalent(self, end: End, afterload: Numbers) -> Equivalent:
+        return Equivalent(end.signal, self.is_flow)
 
     def means(self, count: int, period: Numbers) -> Numbers:
         """(count,) means over equal steps, the first of them centred on time 0.
@@ -99,9 +103,15 @@ class FlowTable(TabulatedInlet):
     def __init__(self, times: ArrayLike, flows: ArrayLike) -> None:
         super().__init__(times, flows)
 
+    def following(self, interval: Numbers, period: Numbers) -> "FlowTable":
+        raise ValueError(
+            "A table of flows cannot follow an irregular rhythm. Take an Ejection, a HalfSine or "
+            "a Ventricle as the inlet."
+        )
+
 
 class PressureTable(TabulatedInlet):
-    """Static pressure in Pa, at times in seconds that end on the period."""
+    """Static pressure in Pa, at times in seconds that end on the period. It is an outlet too."""
 
     is_flow: ClassVar[bool] = False
 

@@ -7,7 +7,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
+from numpy.typing import ArrayLike
 
 from jaxeit.arteries import checks, planning, runs
 from jaxeit.arteries.failures import SimulationError
@@ -15,9 +16,16 @@ from jaxeit.arteries.grid import Grid
 from jaxeit.arteries.network import Network, Site, locate_all
 from jaxeit.arteries.periodic import Search
 from jaxeit.arteries.planning import Range
-from jaxeit.arteries.scheme import State
+from jaxeit.arteries.scheme import State, precision
 from jaxeit.arteries.waveforms import Waveforms
-from jaxeit.backend.arrays import is_traced, require_counts, require_positive
+from jaxeit.backend.arrays import (
+    Numbers,
+    as_numbers,
+    is_traced,
+    namespace,
+    require_counts,
+    require_positive,
+)
 from jaxeit.backend.model import ForwardModel, compiled, inside_transformation, transformable
 from jaxeit.backend.progress import progress
 
@@ -25,10 +33,11 @@ MAX_TRANSIENT_SAMPLES = 10**8  # over all sites
 
 _periodic = compiled(runs.periodic)
 _next_beat = compiled(runs.next_beat)
+_rest = compiled(runs.rest)
 
 
 class Arteries(ForwardModel):
-    """Pulse waves in a network of elastic arteries: `Arteries(network)(network)`.
+    """Pulse waves in a network of arteries: `Arteries(network)(network)`.
 
     The constructor fixes the grid. The call takes any network with the same vessels, inlets and
     outlets, and returns its periodic beat as `Waveforms`. It composes with `jit`, `vmap`, `grad`
@@ -44,9 +53,12 @@ class Arteries(ForwardModel):
         tolerance: how closely the beat must repeat, as a share of the pulse pressure.
         max_beats: after which the search for the periodic beat has failed.
         refinement: multiplies the cells and the steps, for a check on convergence.
+        implicit: gives every vessel implicit fluxes, and not only those that need them. Choose it
+            to add viscous walls or narrowings later, or for ranges far wider than the given.
     """
 
     search: Search = eqx.field(static=True)
+    heart_rate: Range = eqx.field(static=True)
 
     def __init__(
         self,
@@ -62,6 +74,7 @@ class Arteries(ForwardModel):
         tolerance: float = 2e-6,
         max_beats: int = 200,
         refinement: int = 1,
+        implicit: bool = False,
     ) -> None:
         _require_one(network)
         if is_traced(network):
@@ -84,7 +97,8 @@ class Arteries(ForwardModel):
         )
         places = locate_all(network.topology, network.labels if sites is None else sites)
         extremes = planning.corners(network, **ranges)
-        grid = planning.plan(network, accuracy, extremes, places, samples, refinement)
+        grid = planning.plan(network, accuracy, extremes, places, samples, refinement, implicit)
+        self.heart_rate = ranges["heart_rate"]
         self.search = Search(grid, float(tolerance), int(max_beats))
 
     @property
@@ -98,35 +112,55 @@ class Arteries(ForwardModel):
         return _reported(_periodic(self.search, network))
 
     @transformable
-    def transient(self, network: Network, beats: int = 1, start: State | None = None) -> Waveforms:
-        """So many beats in turn, periodic or not. Choose it for a start-up or a sudden change.
+    def transient(
+        self,
+        network: Network,
+        beats: int | None = None,
+        start: State | None = None,
+        *,
+        intervals: ArrayLike | None = None,
+    ) -> Waveforms:
+        """So many beats in turn, one by default. Choose it for a start-up, a sudden
+        change or an irregular rhythm.
 
         Args:
-            start: the `state` of an earlier result of this model; by default, still blood at the
-                reference pressure.
+            start: the `state` of an earlier result of this model. By default, still blood at the
+                reference pressure; or, with `intervals`, the periodic beat.
+            intervals: (beats,) the seconds that each lasts, in place of the network's period. The
+                model's `heart_rate` must hold them all. A heart's ejection follows the interval
+                before it, and every beat has the same number of samples.
         """
         self._require_served(network)
-        require_counts(beats=beats)
-        if beats * self.grid.samples * len(self.grid.sites) > MAX_TRANSIENT_SAMPLES:
+        periods = _periods(network, beats, intervals, self.heart_rate)
+        if len(periods) * self.grid.samples * len(self.grid.sites) > MAX_TRANSIENT_SAMPLES:
             raise ValueError(
-                f"{beats:,} beats would hold over {MAX_TRANSIENT_SAMPLES:.0e} samples. Take fewer "
-                "sites or samples, or run in parts, each from the last one's state."
+                f"{len(periods):,} beats would hold over {MAX_TRANSIENT_SAMPLES:.0e} samples. Take "
+                "fewer sites or samples, or run in parts, each from the last one's state."
             )
-        still = runs.rest(self.grid, network)
-        state = still if start is None else start
-        if not isinstance(state, State) or list(map(np.shape, state)) != list(map(np.shape, still)):
+        still = _rest(self.grid, network)
+        if start is None:
+            start = still if intervals is None else self(network).state
+        shapes = [jax.tree.map(np.shape, each) for each in (start, still)]
+        if not isinstance(start, State) or shapes[0] != shapes[1]:
             raise ValueError("The start must be the `state` of one result of this model.")
-        state = State(*(jnp.asarray(part, jnp.result_type(network.length)) for part in state))
+        state = jax.tree.map(lambda part: jnp.asarray(part, precision(network)), start)
 
-        def advance(state: State, earlier: Array | int) -> tuple[State, Waveforms]:
-            beat = _next_beat(self.grid, network, state, earlier)
+        def advance(state: State, timing: tuple[Numbers, ...]) -> tuple[State, Waveforms]:
+            (earlier, began, previous, period), beating = timing, network
+            if intervals is not None:
+                inlets = [each.following(previous, network.period) for each in network.inlets]
+                beating = network.replace(inlets=inlets, heart_rate=60 / period)
+            beat = _next_beat(self.grid, beating, state, earlier, began)
             return beat.state, beat
 
+        xp = namespace(periods)
+        previous = xp.append(network.period, periods[:-1])
+        timings = np.arange(len(periods)), xp.cumsum(periods) - periods, previous, periods
         if inside_transformation():
-            return runs.joined(lax.scan(jax.checkpoint(advance), state, jnp.arange(beats))[1])
+            return runs.joined(lax.scan(jax.checkpoint(advance), state, timings)[1])
         results = []
-        for earlier in progress(range(beats), "Beats"):
-            state, beat = advance(state, earlier)
+        for timing in progress(list(zip(*timings, strict=True)), "Beats"):
+            state, beat = advance(state, timing)
             results.append(jax.device_get(beat))
         return _reported(runs.joined(jax.tree.map(lambda *parts: np.stack(parts), *results)))
 
@@ -140,8 +174,37 @@ class Arteries(ForwardModel):
                 "This model was built for a network with other vessels, inlets or outlets. "
                 "Build one for this network."
             )
+        faces = dict(self.grid.uneven)
+        unfit = [v for v, at in network.knots.items() if not np.isin(at, faces.get(v, [])).all()]
+        unfit += [v for v in planning.with_parts(network) if not self.grid.is_implicit[v]]
+        if unfit:
+            raise ValueError(
+                f"Vessel {theirs.describe(unfit[0])} has a lesion, a profile, a loss or a wall law "
+                "that this model was not built for. Build one for this network."
+            )
         if not is_traced(network):
             checks.require_valid(network)
+
+
+def _periods(
+    network: Network, beats: int | None, intervals: ArrayLike | None, rates: Range
+) -> Numbers:
+    """(beats,) seconds."""
+    if intervals is None:
+        require_counts(beats=(beats := 1 if beats is None else beats))
+        return namespace(network.period).broadcast_to(network.period, (beats,))
+    periods = as_numbers(intervals, "intervals")
+    if periods.ndim != 1 or not len(periods) or beats not in (None, len(periods)):
+        raise ValueError("The intervals are a list of seconds, with one for each beat.")
+    require_positive(intervals=periods)
+    if not is_traced(periods):
+        low, high = 60 / periods.max(), 60 / periods.min()
+        if low < rates[0] * (1 - 1e-9) or high > rates[1] * (1 + 1e-9):
+            raise ValueError(
+                f"These intervals need a model built with heart_rate=({np.floor(low):g}, "
+                f"{np.ceil(high):g}). This one has ({rates[0]:.4g}, {rates[1]:.4g})."
+            )
+    return periods
 
 
 def _require_one(network: object) -> None:

@@ -14,6 +14,7 @@ from jaxeit.arteries.features import MMHG
 from jaxeit.arteries.model import Arteries
 from jaxeit.arteries.network import Network, Site
 from jaxeit.arteries.planning import Range
+from jaxeit.arteries.wall import wall_at
 from jaxeit.backend.arrays import ArrayTree, Floats, Numbers, as_numbers, require_counts
 from jaxeit.backend.batches import simulate
 from jaxeit.backend.model import ForwardModel
@@ -105,7 +106,8 @@ class Patient(ForwardModel):
         ends = [
             self.with_values(each) for each in np.where(is_slowing, self.bounds[::-1], self.bounds)
         ]
-        rates = [x.modulus / x.proximal_radius / x.length**2 for x in (network, *ends)]
+        walls = [(wall_at(x, positions=0), x.length) for x in (network, *ends)]
+        rates = [(wall.speed(wall.rest_area) / length) ** 2 for wall, length in walls]
         is_drained = network.distal_resistance > 0
         loads = [
             x.distal_resistance[is_drained] / network.distal_resistance[is_drained] for x in ends

@@ -16,7 +16,7 @@ from jax.flatten_util import ravel_pytree
 from jaxeit.arteries import scheme
 from jaxeit.arteries.fixed_point import FixedPoint, SlowMode, fixed_point
 from jaxeit.arteries.grid import Grid
-from jaxeit.arteries.scheme import Coefficients, State
+from jaxeit.arteries.scheme import Coefficients, Records, State
 from jaxeit.backend.linear_map import Map, linear_map
 from jaxeit.backend.routines import as_one_routine, one_at_a_time
 
@@ -38,14 +38,14 @@ class Outcome(NamedTuple):
     broken: Array
 
 
-def pulse_scale(grid: Grid, given: Coefficients, records: Array, tolerance: float) -> Array:
+def pulse_scale(grid: Grid, given: Coefficients, records: Records, tolerance: float) -> Array:
     """The head that residuals are shares of: the largest pulse at an inlet.
 
     A steady flow has none, so it is at least a hundredth of the head there, and what rounding
     errors allow for the tolerance.
     """
-    heads, wall = _inlet_heads(grid, given, records), given.ends.wall
-    rounding = 16 * jnp.finfo(records.dtype).eps * (wall.stiffness * wall.root).max()
+    heads = scheme.inlet_heads(grid, given, records)
+    rounding = 16 * jnp.finfo(heads.dtype).eps * given.stiffest
     floor = jnp.maximum(rounding / tolerance, 1e-2 * abs(heads).max())
     return jnp.maximum(jnp.ptp(heads, axis=0).max(), floor)
 
@@ -53,7 +53,7 @@ def pulse_scale(grid: Grid, given: Coefficients, records: Array, tolerance: floa
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def periodic_beat(
     search: Search, given: Coefficients, start: State, units: State, slow: SlowMode
-) -> tuple[State, Array, Outcome]:
+) -> tuple[State, Records, Outcome]:
     """The periodic state and the records of its beat; the last three are from `first_guess`."""
 
     @one_at_a_time
@@ -143,7 +143,7 @@ def _tangent(
         after, records = beat(unravel(point / weights), nudge, given, state)
         moved = (_flat(after) + _flat(source)) * weights
         # A pulse may have left by the end of the beat, so the inlets count towards the scale too.
-        at_inlets = abs(_inlet_heads(search.grid, given, records)).max()
+        at_inlets = abs(scheme.inlet_heads(search.grid, given, records)).max()
         return moved, _above_zero(jnp.maximum(abs(moved).max(), 1e-2 * at_inlets)), records
 
     found = _solve_linear(search, advance, slow)
@@ -180,12 +180,6 @@ def _solve_linear(search: Search, advance: Any, slow: SlowMode) -> FixedPoint:
     found = fixed_point(advance, 0 * slow.direction, slow, tolerance, 2 * search.most_beats)
     spoil = jnp.where(found.error <= tolerance, 1, jnp.nan)
     return found._replace(result=jax.tree.map(lambda array: array * spoil, found.result))
-
-
-def _inlet_heads(grid: Grid, given: Coefficients, records: Array) -> Array:
-    """(steps, inlets) The inlets come last, both among the ends and among the probes."""
-    count = len(grid.inlet_order)
-    return records[:, grid.inlet_order - count] * given.to_physical[1][-count:]
 
 
 def _flat(tree: Any) -> Array:

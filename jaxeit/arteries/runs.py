@@ -1,24 +1,28 @@
 """From a network to waveforms: the periodic beat, and beats in turn from a given state."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxeit.arteries import scheme
-from jaxeit.arteries.boundaries import held_ends
 from jaxeit.arteries.checks import invalid_vessels
+from jaxeit.arteries.expansions import widening
 from jaxeit.arteries.failures import Cause, Failure
 from jaxeit.arteries.grid import Grid
-from jaxeit.arteries.mean_flow import first_guess
+from jaxeit.arteries.mean_flow import first_guess, head_scales
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.periodic import Search, periodic_beat, pulse_scale
-from jaxeit.arteries.scheme import State
-from jaxeit.arteries.wall import friction, wall_at
+from jaxeit.arteries.ports import Port, ports
+from jaxeit.arteries.scheme import Records, State
+from jaxeit.arteries.wall import datum, friction, potential, rest_pressure, wall_at
 from jaxeit.arteries.waveforms import Waveforms
-from jaxeit.backend.arrays import namespace
+from jaxeit.backend.arrays import Indices, Numbers, namespace
 
+#: A widening, as a ratio of areas, whose loss a vessel with explicit fluxes cannot do without.
+LOSSY = 1.5
 LEAST_DAMPING = 1e-4  # the share of a loop's circulation that friction takes in a beat
 
 
@@ -27,70 +31,88 @@ def periodic(search: Search, network: Network) -> Waveforms:
     guess = first_guess(grid, lax.stop_gradient(network))
     state, records, outcome = periodic_beat(search, given, *guess)
 
-    changes = jnp.concatenate([abs(part) for part in outcome.change])
-    owners = jnp.concatenate([grid.vessel, grid.vessel, grid.ends.vessel[grid.ends.windkessels]])
+    changes = abs(jnp.concatenate(jax.tree.leaves(outcome.change)))
+    closed = zip(_port_ends(grid, given.ports), state.couplings, strict=True)
+    owners = [grid.vessel, grid.vessel, *(ends[0] for ends, stored in closed for _ in stored)]
     cause = jnp.where(outcome.error <= search.tolerance, Cause.NONE, Cause.NOT_PERIODIC)
-    restless = Failure(cause, owners[changes.argmax()], outcome.beats * network.period)
+    restless = Failure(
+        cause, jnp.concatenate(owners)[changes.argmax()], outcome.beats * network.period
+    )
     failure = _either(_failure(grid, network, outcome.broken, 0), restless)
     if len(grid.topology) >= grid.topology.node_count:
         damping = friction(network) * network.period / wall_at(network).rest_area
         cause = (damping.min() < LEAST_DAMPING) * int(Cause.FRICTIONLESS_LOOP)
         failure = _either(Failure(cause, damping.argmin(), 0.0), failure)
-    return _waveforms(grid, network, state, records, changes.max(), outcome.beats, failure)
+    return _waveforms(grid, network, given, state, records, changes.max(), outcome.beats, failure)
 
 
 def rest(grid: Grid, network: Network) -> State:
     """Still blood at the reference pressure, in the units of `Waveforms.state`."""
-    area = jnp.ones(len(grid.vessel))
-    drained = grid.ends.vessel[grid.ends.windkessels]
-    charge = (network.reference_pressure - network.outlet_pressure)[drained]
-    return State(area, 0 * area, charge)
+    area, couplings = jnp.ones(len(grid.vessel)), []
+    for block in grid.blocks:
+        for port, signal in ports(block, network):
+            vessels, outward = block.ends.vessel[port.span], block.ends.outward[port.span]
+            static = datum(network, vessels, (outward + 1) / 2)
+            first = None if signal is None else signal[0]
+            end = port.end(0 * static, static, port.wall.rest_area, 0 * network.period, first)
+            couplings.append(port.coupling.steady(end))
+    return State(area, 0 * area, tuple(couplings))
 
 
-def next_beat(grid: Grid, network: Network, start: State, earlier: Array) -> Waveforms:
-    """One beat from a result's state, after so many earlier ones."""
+def next_beat(
+    grid: Grid, network: Network, start: State, earlier: Array, began: Array
+) -> Waveforms:
+    """One beat from a result's state, after so many earlier ones, which took `began` seconds."""
     given, dtype = scheme.discretise(grid, network), scheme.precision(network)
-    speed = scheme.grid_speed(grid, network)[grid.vessel]
-    parts = (
-        start.area * given.wall.rest_area,
-        start.velocity / speed,
-        start.charge / network.density,
-    )
-    before = State(*(part.astype(dtype) for part in parts))
+    wall, speed = scheme.slot_walls(grid, network), scheme.speed_unit(grid, network)[grid.vessel]
+    before = State(start.area * wall.rest_area, start.velocity / speed, start.couplings)
+    before = jax.tree.map(lambda part: part.astype(dtype), before)
     after, records, broken = scheme.quick_beat(grid, given, before)
 
-    wall = scheme.slot_walls(grid, network)
-    heads = 1 / wall.compliance(after.area), wall.speed(after.area) * speed, 1
-    changes = [abs(new - old) * head for new, old, head in zip(after, before, heads, strict=True)]
-    residual = jnp.concatenate(changes).max() / pulse_scale(grid, given, records, 1e-3)
-    failure = _failure(grid, network, broken, earlier)
-    beat = _waveforms(grid, network, after, records, residual, earlier + 1, failure)
-    return dataclasses.replace(beat, t=beat.t + (earlier * network.period).astype(dtype))
+    scales = tuple(head_scales(port) for each in given.ports for port in each)
+    heads = State(wall.elastance(after.area), wall.speed(after.area) * speed, scales)
+    changes = jax.tree.map(lambda new, old, head: abs(new - old) * head, after, before, heads)
+    residual = jnp.concatenate(jax.tree.leaves(changes)).max()
+    residual /= pulse_scale(grid, given, records, 1e-3)
+    failure = _failure(grid, network, broken, began)
+    beat = _waveforms(grid, network, given, after, records, residual, earlier + 1, failure)
+    return dataclasses.replace(beat, t=beat.t + jnp.asarray(began, dtype))
 
 
 def joined(beats: Waveforms) -> Waveforms:
     """One run from its beats, which are stacked along a leading axis."""
     last, failure = beats[-1], beats[beats.converged.argmin()].failure
     spoil = namespace(beats).where(last.converged, 1, jnp.nan).astype(last.pressure.dtype)
-    waves = {
-        name: spoil * getattr(beats, name).swapaxes(0, 1).reshape(len(last.pressure), -1)
-        for name in ("pressure", "flow", "area")
-    }
+    names = "pressure", "flow", "area", "inlets", "outlets"
+    waves = jax.tree.map(
+        lambda x: spoil * namespace(x).moveaxis(x, 0, -2).reshape(*x.shape[1:-1], -1),
+        {name: getattr(beats, name) for name in names},
+    )
     return dataclasses.replace(last, t=beats.t.ravel(), failure=failure, **waves)
 
 
-def _failure(grid: Grid, network: Network, broken: Array, earlier_beats: Array | int) -> Failure:
+def _port_ends(
+    grid: Grid, closing: tuple[tuple[Port, ...], ...]
+) -> Iterator[tuple[Indices, Indices]]:
+    """Each port's vessels, and whether it closes their ends."""
+    for block, each in zip(grid.blocks, closing, strict=True):
+        for port in each:
+            yield block.ends.vessel[port.span], block.ends.outward[port.span] > 0
+
+
+def _failure(grid: Grid, network: Network, broken: Array, began: Numbers) -> Failure:
     """What is wrong with the parameters, or else the first limit that a beat broke."""
     network, slot = lax.stop_gradient(network), broken.argmin()
     step, cause = jnp.divmod(jnp.where(broken[slot] < jnp.inf, broken[slot], 0), len(Cause))
-    time = (earlier_beats + step / grid.steps) * network.period
-    owners = jnp.concatenate([grid.vessel, grid.ends.vessel[held_ends(grid)]])
-    failure = Failure(cause.astype(int), owners[slot], time)
+    owners = jnp.concatenate([grid.vessel, grid.free_vessels])
+    failure = Failure(cause.astype(int), owners[slot], began + step / grid.steps * network.period)
 
-    wall = wall_at(network)
+    wall = wall_at(dataclasses.replace(network, variations=()))
     transits = network.length / (grid.counts * wall.speed(wall.rest_area) * network.period)
+    is_plain = (network.wall_viscosity == 0) & (widening(network) <= LOSSY)
     for faulty, fault in (
         (transits > grid.longest_transit, Cause.TOO_COARSE),
+        (~is_plain & ~grid.is_implicit, Cause.NOT_PLAIN),
         (invalid_vessels(network), Cause.INVALID),
     ):
         failure = _either(
@@ -106,40 +128,55 @@ def _either(first: Failure, second: Failure) -> Failure:
 def _waveforms(
     grid: Grid,
     network: Network,
+    given: scheme.Coefficients,
     state: State,
-    records: Array,
+    records: Records,
     residual: Array,
     beats: Array,
     failure: Failure,
 ) -> Waveforms:
-    count, dtype = len(grid.sites), records.dtype
+    count, dtype = len(grid.sites), records.flow.dtype
     vessels, positions = (each[:count] for each in grid.probes)
-    wall = jax.tree.map(lambda part: part.astype(dtype), wall_at(network, vessels, positions))
-    speed = scheme.grid_speed(grid, network)[vessels].astype(dtype)
+    wall = jax.tree.map(lambda part: jnp.asarray(part, dtype), wall_at(network, vessels, positions))
+    speeds = scheme.speed_unit(grid, network).astype(dtype)
     # A factor, unlike a choice, makes a failed run's derivatives NaN too.
     converged = failure.cause == Cause.NONE
     spoil = jnp.where(converged, 1, jnp.nan).astype(dtype)
 
-    kept = records[:: grid.steps // grid.samples]
-    flow, total = (half[:, :count] for half in jnp.split(kept, 2, axis=1))
-    flow, total = spoil * flow * speed, total * speed**2
-    area = wall.area_carrying(flow, total)
-    mean_area = area.mean(axis=0)
-    head = total - (flow / area) ** 2 / 2
-    rest_area, speeds = scheme.slot_walls(grid, network).rest_area, scheme.grid_speed(grid, network)
-    units = 1 / rest_area, speeds[grid.vessel], network.density
+    kept = jax.tree.map(lambda x: x[:: grid.steps // grid.samples], records)
+    columns = grid.probe_columns[:count] if grid.implicit else slice(count)
+    flow = spoil * kept.flow[:, columns] * speeds[vessels]
+    # Only the implicit block's heads count from the same pressure in every vessel.
+    below = potential(network, vessels, positions)
+    below = jnp.where(grid.is_implicit[vessels], datum(network, vessels, positions), below)
+    total = elastic = kept.head[:, columns] * speeds[vessels] ** 2 - below.astype(dtype)
+    if kept.viscous.size:
+        explicit = kept.head.shape[1] - kept.viscous.shape[1]
+        elastic = total - jnp.pad(kept.viscous, ((0, 0), (explicit, 0)))[:, columns]
+    area = wall.area_carrying(flow, elastic)
+    mean_area, head = area.mean(axis=0), total - (flow / area) ** 2 / 2
+
+    lumped: tuple[dict[str, dict[str, Array]], ...] = {}, {}
+    for ends, waves in zip(_port_ends(grid, given.ports), kept.couplings, strict=True):
+        for column, (vessel, is_end) in enumerate(zip(*ends, strict=True) if waves else ()):
+            own = {name: spoil * wave[:, column] for name, wave in waves.items()}
+            lumped[int(is_end)][grid.topology.labels[vessel]] = own
+    rest_area = scheme.slot_walls(grid, network).rest_area
+    state = State(state.area / rest_area, state.velocity * speeds[grid.vessel], state.couplings)
     waveforms = Waveforms(
         t=jnp.arange(grid.samples) * network.period / grid.samples,
-        pressure=(network.reference_pressure[vessels] + network.density * head).T,
+        pressure=(rest_pressure(network, vessels) + network.density * head).T,
         flow=flow.T,
         area=area.T,
+        inlets=lumped[0],
+        outlets=lumped[1],
         wave_speed=wall.speed(mean_area),
         impedance=network.density * wall.impedance(mean_area),
         residual=lax.stop_gradient(residual),
         converged=converged,
         beats=beats.astype(int),
         failure=lax.stop_gradient(failure),
-        state=State(*(spoil * part * unit for part, unit in zip(state, units, strict=True))),
+        state=jax.tree.map(lambda part: spoil * part, state),
         grid=grid,
     )
     return jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, waveforms)

@@ -1,28 +1,30 @@
-"""MacCormack's scheme for the one-dimensional equations in area A and velocity U:
+"""Time steps of the one-dimensional equations in area A and velocity U:
 
     dA/dt + dQ/dx = 0,        Q = A U,
-    dU/dt + dH/dx = -k U / A, H = U² / 2 + P / density.
+    dU/dt + dH/dx = -k U / A, H = U² / 2 + P / density + g z.
 
-A taper enters only through the wall law inside H, so it has no source term to balance. The scheme
-is written with fluxes at the cells' faces, which conserves volume to rounding. Within a vessel,
-lengths count in cells and times in steps, so that speeds are Courant numbers.
+Each cell changes by the difference of the fluxes Q and H at its faces, which conserves volume to
+rounding. `maccormack.py` gives them explicitly, and `box.py` implicitly. They meet at junctions.
 """
 
 from functools import partial
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxeit.arteries import boundaries
+from jaxeit.arteries import box, maccormack
+from jaxeit.arteries.couplings import CouplingState
 from jaxeit.arteries.failures import Cause
-from jaxeit.arteries.grid import Grid
+from jaxeit.arteries.grid import Block, Grid
 from jaxeit.arteries.network import Network
-from jaxeit.arteries.wall import Wall, friction, wall_at
+from jaxeit.arteries.ports import Clock, Port, ports
+from jaxeit.arteries.wall import Wall, wall_at
 from jaxeit.backend.devices import is_wide
-from jaxeit.backend.routines import add_at, as_one_routine, one_at_a_time, read_at
+from jaxeit.backend.routines import as_one_routine, one_at_a_time, read_at
 
 #: Reverse mode stores the state at every step of a beat, or past this size only at some.
 STORED_BYTES = 2**28
@@ -31,154 +33,200 @@ WATCHED_EVERY = 4  # steps
 
 
 class State(NamedTuple):
-    """Area and velocity in each slot, and the charge of each Windkessel."""
+    """Area and velocity in each slot, and the states of each port's couplings."""
 
     area: Array
     velocity: Array
-    charge: Array
+    couplings: tuple[CouplingState, ...]
+
+
+class Records(NamedTuple):
+    """What a step leaves at the probes, halfway through it, in the order of `Grid.probe_columns`.
+
+    Attributes:
+        head: the total one.
+        viscous: the wall's viscous head, at the implicit block's probes.
+        couplings: what each port records.
+    """
+
+    flow: Array
+    head: Array
+    viscous: Array
+    couplings: tuple[dict[str, Array], ...]
 
 
 class Coefficients(NamedTuple):
     """A network's parameters on a grid.
 
     Attributes:
-        wall: (slots,) with speeds as Courant numbers.
-        drag: (slots,) friction over half a step, as an area.
-        to_physical, to_grid: (ends,) factors for the outward flow, and for the head.
-        drive: (steps, inlets) flows, then heads.
+        ports: those of the explicit block, and those of the implicit one.
+        clock: with an axis for the steps.
+        inlet_units: the head that a unit of each inlet's record stands for.
+        stiffest: the largest wall's head for a strain of 1, which sizes rounding errors.
     """
 
-    wall: Wall
-    drag: Array
-    to_physical: tuple[Array, Array]
-    to_grid: tuple[Array, Array]
-    ends: boundaries.Boundaries
-    drive: Array
+    explicit: maccormack.ExplicitCells | None
+    implicit: box.ImplicitCells | None
+    ports: tuple[tuple[Port, ...], tuple[Port, ...]]
+    clock: Clock
+    inlet_units: Array
+    stiffest: Array
+
+
+class _Split(NamedTuple):
+    """The state within a beat: area and velocity of each block apart."""
+
+    explicit: tuple[Array, Array]
+    implicit: tuple[Array, Array]
+    couplings: tuple[CouplingState, ...]
 
 
 def precision(network: Network) -> np.dtype:
     return jnp.result_type(network.length)
 
 
-def grid_speed(grid: Grid, network: Network) -> Array:
-    """(vessels,) m/s: a cell in a step."""
-    return network.length / grid.counts * grid.steps / network.period
+def speed_unit(grid: Grid, network: Network) -> Array:
+    """(vessels,) m/s: a cell in a step, in the explicit block."""
+    speed = network.length / grid.counts * grid.steps / network.period
+    return jnp.where(grid.is_implicit, 1, speed) if grid.implicit else speed
 
 
-def slot_walls(grid: Grid, network: Network) -> Wall:
+def slot_walls(slots: Grid | Block, network: Network) -> Wall:
     """(slots,) Idle slots are so wide that no neighbour's flow could empty them."""
-    wall = wall_at(network, grid.vessel, grid.position)
-    return Wall(wall.root + ~grid.is_cell, wall.stiffness)
+    wall = wall_at(network, slots.vessel, slots.position)
+    return wall._replace(root=wall.root + ~slots.is_cell)
 
 
 def discretise(grid: Grid, network: Network) -> Coefficients:
-    speed, ends = grid_speed(grid, network), grid.ends
-    wall = slot_walls(grid, network)
-    drives = [network.inlets[index] for index in grid.inlet_order]
-    means = [(inlet.is_flow, inlet.means(grid.steps, network.period)) for inlet in drives]
-    to_physical = speed[ends.vessel] * ends.outward, speed[ends.vessel] ** 2
+    (explicit, implicit), speed = grid.blocks, speed_unit(grid, network)
+    closing = [list(ports(block, network)) for block in grid.blocks]
+
+    def prepared(port: Port) -> Port:
+        return eqx.tree_at(lambda x: x.coupling, port, port.coupling.prepared(port.step))
+
+    first, second = (tuple(prepared(port) for port, _ in each) for each in closing)
+    signals = tuple(signal for each in closing for _, signal in each)
+    walls = [slot_walls(block, network) for block in grid.blocks]
+    cells = wall_at(network, grid.vessel, grid.position)
     coefficients = Coefficients(
-        wall=Wall(wall.root, wall.stiffness * grid.is_cell / speed[grid.vessel] ** 2),
-        drag=friction(network)[grid.vessel] * network.period / (2 * grid.steps),
-        to_physical=to_physical,
-        to_grid=(1 / to_physical[0], 1 / to_physical[1]),
-        ends=boundaries.prepare(grid, network),
-        drive=jnp.stack([x if flow else boundaries.head_of(network, x) for flow, x in means], 1),
+        explicit=maccormack.discretise(explicit, network, walls[0], speed) if explicit else None,
+        implicit=box.discretise(implicit, network, walls[1]) if implicit else None,
+        ports=(first, second),
+        clock=Clock(np.arange(grid.steps) / grid.steps * network.period, signals),
+        inlet_units=speed[np.array(grid.topology.inlets)] ** 2,
+        stiffest=(cells.stiffness * cells.root).max(),
     )
     return jax.tree.map(lambda array: jnp.asarray(array, precision(network)), coefficients)
 
 
-def step(grid: Grid, given: Coefficients, state: State, drive: Array) -> tuple[State, Array, Array]:
-    """The next state; the flow and then the total head at each probe, halfway to it; and which of
-    the held ends choke."""
-    area, velocity, charge = state
-    ends, dtype = grid.ends, area.dtype
-    area, end_area = read_at(area, ends.cell)
+def _step(
+    grid: Grid, given: Coefficients, state: _Split, clock: Clock
+) -> tuple[_Split, Records, Array]:
+    """The next state; the records; and which of the free ends choke."""
+    (explicit, implicit), dtype = grid.blocks, clock.time.dtype
+    pending = iter(zip(state.couplings, clock.signals, strict=True))
+    closed, heads, probes = [], [], []
+    faces, conductances, sources = [], [], []
 
-    # Friction acts between the steps, by the trapezoidal rule.
-    velocity = velocity * (2 * area / (area + given.drag) - 1)
-    fluxes, inside = zip(
-        *(
-            read_at(flux, np.r_[ends.cell, ends.neighbour])
-            for flux in _fluxes(given.wall, area, velocity)
-        ),
-        strict=True,
-    )
+    if given.explicit is not None:
+        area, velocity, inner, arriving = maccormack.predict(
+            explicit, given.explicit, *state.explicit
+        )
+        for port, (stored, signal) in zip(given.ports[0], pending, strict=False):
+            flow, static, total, end = maccormack.meet(port, stored, arriving, clock.time, signal)
+            closed.append((port, stored, flow, static, end))
+            heads.append(total)
+        if len(joined := implicit.node_faces[explicit.ends.node[explicit.ends.joined]]):
+            faces.append(joined)
+            conductances.append(arriving.admittance[explicit.ends.joined])
+            sources.append(arriving.carried[explicit.ends.joined])
 
-    # The predictor takes forward differences. The corrector's backward ones follow from the faces.
-    predicted = (x[:-1] - _change(flux) for x, flux in zip((area, velocity), fluxes, strict=True))
-    later = _fluxes(Wall(*(each[:-1] for each in given.wall)), *predicted)
-    half = np.where(grid.is_cell[1:] & grid.is_cell[:-1], 0.5, 0).astype(dtype)
-    faces = [jnp.pad(half * (now[1:] + then), 1) for now, then in zip(fluxes, later, strict=True)]
+    if given.implicit is not None:
+        ends, cells = implicit.ends, box.linearise(implicit, given.implicit, *state.implicit)
+        waiting, free = [], ends.face[ends.free]
+        if len(free):
+            estimates = box.at_free_ends(implicit, given.implicit, cells, *state.implicit)
+            faces.append(free)
+        for port, (stored, signal) in zip(given.ports[1], pending, strict=True):
+            span = slice(port.start - ends.free.start, port.stop - ends.free.start)
+            flow, static, swell = (each[span] for each in estimates)
+            end = port.end(flow, static, swell * port.wall.rest_area, clock.time, signal)
+            conductance, source = box.load(port, stored, end)
+            conductances.append(conductance)
+            sources.append(source)
+            waiting.append((port, stored, span, end))
+        loads = np.concatenate(faces), jnp.concatenate(conductances), jnp.concatenate(sources)
+        face_heads, at_loads = read_at(box.face_heads(implicit, cells, *loads), loads[0])
+        at_joined, at_free = jnp.split(at_loads, [len(loads[0]) - len(free)])
+        heads.insert(0, at_joined)
+        advanced, flows, probed = box.correct(implicit, cells, *state.implicit, face_heads)
+        state = state._replace(implicit=advanced)
+        probes.append(probed)
+        if len(free):
+            outflows = read_at(flows, free)[1] * ends.outward[ends.free].astype(dtype)
+        for port, stored, span, end in waiting:
+            closed.append((port, stored, *box.settled(outflows[span], at_free[span], end), end))
 
-    # Each end's estimate is the nearest face's flux, plus the change over a cell.
-    estimates, count = [], len(ends.cell)
-    sloped = (ends.neighbour != ends.cell).astype(dtype)
-    for which, (cells, factor) in enumerate(zip(inside, given.to_physical, strict=True)):
-        faces[which], nearest = read_at(faces[which], ends.face - ends.outward)
-        estimates.append((nearest + cells[:count] - sloped * cells[count:]) * factor)
-    flow, head = estimates
-    *closed, charge, chokes = boundaries.close(
-        grid, given.ends, flow, head, end_area, charge, drive
-    )
+    if given.explicit is not None:
+        at_ends = jnp.concatenate([*maccormack.junction_heads(explicit, arriving), *heads])
+        advanced, probed = maccormack.correct(
+            explicit, given.explicit, (area, velocity), inner, arriving, at_ends
+        )
+        state = state._replace(explicit=advanced)
+        probes.insert(0, [*probed, probed[0][:0]])
 
-    probed, (before, weight) = [], grid.probe_faces
-    for which, (values, factor) in enumerate(zip(closed, given.to_grid, strict=True)):
-        whole = add_at(faces[which], ends.face, values * factor)
-        faces[which], pair = read_at(whole, np.r_[before, before + 1])
-        probed.append(pair[: len(before)] + weight.astype(dtype) * _change(pair.reshape(2, -1))[0])
-
-    is_cell = grid.is_cell.astype(dtype)
-    area, velocity = (
-        x - is_cell * _change(f) for x, f in zip((area, velocity), faces, strict=True)
-    )
-    return State(area, velocity, charge), jnp.concatenate(probed), chokes
+    couplings, recorded = zip(*(port.advance(*rest) for port, *rest in closed), strict=True)
+    chokes = jnp.concatenate([port.chokes(flow, static) for port, _, flow, static, _ in closed])
+    flow, head, viscous = (jnp.concatenate(each) for each in zip(*probes, strict=True))
+    return state._replace(couplings=couplings), Records(flow, head, viscous, recorded), chokes
 
 
-def beat(grid: Grid, given: Coefficients, state: State) -> tuple[State, Array]:
-    """The state a beat later, and (steps, 2 probes) what `step` records."""
-    advance = jax.checkpoint(lambda *now: step(grid, given, *now)[:2], prevent_cse=False)
+def beat(grid: Grid, given: Coefficients, state: State) -> tuple[State, Records]:
+    """The state a beat later, and the records of every step."""
+    advance = jax.checkpoint(lambda *now: _step(grid, given, *now)[:2], prevent_cse=False)
     if grid.steps * 2 * state.area.nbytes <= STORED_BYTES:
-        return lax.scan(advance, state, given.drive)
+        after, records = lax.scan(advance, _split(grid, state), given.clock)
+        return _joined(after), records
     divisors = [each for each in range(1, grid.steps + 1) if grid.steps % each == 0]
-    blocks = given.drive.reshape(divisors[len(divisors) // 2], -1, given.drive.shape[1])
+    count = divisors[len(divisors) // 2]
+    blocks = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), given.clock)
     block = jax.checkpoint(partial(lax.scan, advance), prevent_cse=False)
-    state, records = lax.scan(block, state, blocks)
-    return state, records.reshape(grid.steps, -1)
+    after, records = lax.scan(block, _split(grid, state), blocks)
+    return _joined(after), jax.tree.map(lambda x: x.reshape(grid.steps, *x.shape[2:]), records)
 
 
-def watched_beat(grid: Grid, given: Coefficients, state: State) -> tuple[State, Array, Array]:
-    """As `beat`, and when each slot, then each held end, first broke a limit, as
+def watched_beat(grid: Grid, given: Coefficients, state: State) -> tuple[State, Records, Array]:
+    """As `beat`, and when each slot, then each free end, first broke a limit, as
     `len(Cause) * step + cause`."""
 
-    def watch(broken: Array, state: State, stamp: Array) -> Array:
-        return jnp.minimum(broken, stamp + _broken_limit(*lax.stop_gradient((given.wall, state))))
+    def watch(broken: Array, state: _Split, stamp: Array) -> Array:
+        return jnp.minimum(broken, stamp + _broken_limits(*lax.stop_gradient((given, state))))
 
-    def advance(carry: tuple[State, Array, Array], now: tuple[Array, ...]) -> tuple[tuple, Array]:
-        (state, broken, choked), (drive, stamp, is_due) = carry, now
+    def advance(carry: tuple[_Split, Array, Array], now: tuple) -> tuple[tuple, Records]:
+        (state, broken, choked), (clock, stamp, is_due) = carry, now
         if is_wide():  # a branch would make the device wait for the host at every step
             broken = jnp.where(is_due, watch(broken, state, stamp), broken)
         else:
             broken = lax.cond(is_due, watch, lambda broken, *_: broken, broken, state, stamp)
-        state, record, chokes = step(grid, given, state, drive)
+        state, record, chokes = _step(grid, given, state, clock)
         choked = jnp.minimum(choked, jnp.where(chokes, stamp + float(Cause.CHOKED), jnp.inf))
         return (state, broken, choked), record
 
     stamps = len(Cause) * jnp.arange(grid.steps, dtype=state.area.dtype)
     due = np.arange(grid.steps) % WATCHED_EVERY == 0
-    held = len(boundaries.held_ends(grid))
     start = (
-        state,
+        _split(grid, state),
         jnp.full_like(state.area, jnp.inf),
-        jnp.full_like(state.area, jnp.inf, shape=held),
+        jnp.full_like(state.area, jnp.inf, shape=len(grid.free_vessels)),
     )
     advance = jax.checkpoint(advance, prevent_cse=False)
-    (state, broken, choked), records = lax.scan(advance, start, (given.drive, stamps, due))
-    return state, records, jnp.concatenate([jnp.where(grid.is_cell, broken, jnp.inf), choked])
+    (after, broken, choked), records = lax.scan(advance, start, (given.clock, stamps, due))
+    broken = jnp.concatenate([jnp.where(grid.is_cell, broken, jnp.inf), choked])
+    return _joined(after), records, broken
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def quick_beat(grid: Grid, given: Coefficients, state: State) -> tuple[State, Array, Array]:
+def quick_beat(grid: Grid, given: Coefficients, state: State) -> tuple[State, Records, Array]:
     """`watched_beat` as one routine. Derivatives go through its steps."""
     return one_at_a_time(as_one_routine(partial(watched_beat, grid)))(given, state)
 
@@ -186,18 +234,37 @@ def quick_beat(grid: Grid, given: Coefficients, state: State) -> tuple[State, Ar
 quick_beat.defjvp(lambda grid, *pairs: jax.jvp(partial(watched_beat, grid), *pairs))
 
 
-def _fluxes(wall: Wall, area: Array, velocity: Array) -> tuple[Array, Array]:
-    return area * velocity, velocity * velocity / 2 + wall.head(area)
+def inlet_heads(grid: Grid, given: Coefficients, records: Records) -> Array:
+    """(steps, inlets) total heads, above some constant."""
+    return records.head[:, grid.probe_columns[len(grid.sites) :]] * given.inlet_units
 
 
-def _change(values: Array) -> Array:
-    return values[1:] - values[:-1]
+def _split(grid: Grid, state: State) -> _Split:
+    count, (area, velocity, couplings) = len(grid.blocks[0].vessel), state
+    return _Split((area[:count], velocity[:count]), (area[count:], velocity[count:]), couplings)
 
 
-def _broken_limit(wall: Wall, state: State) -> Array:
-    """A cause, or infinity. Speeds are compared as fourth powers, which need no root."""
-    waves, blood = wall.stiffness**2 / 4 * state.area, abs(state.velocity)
-    cause = jnp.where(waves <= (1 - blood) ** 4, jnp.inf, float(Cause.UNSTABLE))
-    cause = jnp.where(blood**4 >= waves, float(Cause.CHOKED), cause)
-    cause = jnp.where(state.area > SWOLLEN * wall.rest_area, float(Cause.SWOLLEN), cause)
-    return jnp.where(state.area < COLLAPSED * wall.rest_area, float(Cause.COLLAPSE), cause)
+def _joined(state: _Split) -> State:
+    area, velocity = map(jnp.concatenate, zip(state.explicit, state.implicit, strict=True))
+    return State(area, velocity, state.couplings)
+
+
+def _broken_limits(given: Coefficients, state: _Split) -> Array:
+    """(slots,) a cause, or infinity. Speeds are compared as fourth powers, which need no root."""
+
+    def cause(wall: Wall, area: Array, waves: Array, blood: Array, is_stable: Array) -> Array:
+        found = jnp.where(is_stable, jnp.inf, float(Cause.UNSTABLE))
+        found = jnp.where(blood**4 >= waves, float(Cause.CHOKED), found)
+        found = jnp.where(area > SWOLLEN * wall.rest_area, float(Cause.SWOLLEN), found)
+        return jnp.where(area < COLLAPSED * wall.rest_area, float(Cause.COLLAPSE), found)
+
+    causes = []
+    if given.explicit is not None:
+        wall, (area, velocity) = given.explicit.wall, state.explicit
+        waves, blood = wall.stiffness**2 / 4 * area, abs(velocity)
+        causes.append(cause(wall, area, waves, blood, waves <= (1 - blood) ** 4))
+    if given.implicit is not None:
+        wall, (area, velocity) = given.implicit.wall, state.implicit
+        waves = (area * wall.elastance(area)) ** 2
+        causes.append(cause(wall, area, waves, velocity, jnp.isfinite(waves + velocity)))
+    return jnp.concatenate(causes)

@@ -10,10 +10,8 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.sparse.linalg import spsolve
 
-from jaxeit.arteries import circuit
-from jaxeit.arteries.boundaries import head_of
-from jaxeit.arteries.network import Network
-from jaxeit.arteries.wall import wall_at
+from jaxeit.arteries.circuit import Circuit
+from jaxeit.arteries.wall import datum, wall_at, wall_damping
 from jaxeit.backend.arrays import Floats
 
 POSITIONS = np.array([[0.0], [0.5], [1.0]])
@@ -26,18 +24,24 @@ class Harmonics(NamedTuple):
     flow: Floats
 
 
-def small_waves(network: Network, spectra: Floats, area: Floats, delay: complex = 0) -> Harmonics:
-    """Heads above each vessel's reference pressure, and flows, at the start, middle and end.
+def small_waves(
+    circuit: Circuit, spectra: Floats, area: Floats, delay: complex = 0, added: Floats | float = 0
+) -> Harmonics:
+    """Heads above each vessel's pressure at rest, and flows, at the start, middle and end.
 
     Args:
-        spectra: (harmonics, inlets) Fourier coefficients of the inlets' flows or pressures.
+        spectra: (harmonics, drives) Fourier coefficients of the drives' flows or pressures.
         area: (vessels,) about which the waves are small.
         delay: the share by which every wave is slowed, at an unchanged impedance.
+        added: (vessels,) more resistance.
     """
-    topology, loads, count = network.topology, circuit.loads(network), len(spectra)
+    (network, factors, loads, drives), count = circuit, len(spectra)
+    topology, loaded = network.topology, circuit.node(loads.end)
     rate = 2j * np.pi / network.period * np.maximum(np.arange(count), 1e-9)[:, None]
-    series = circuit.resistance(network, area) + rate * network.length / area * (1 + delay)
-    shunt = rate * wall_at(network).compliance(area) * network.length * (1 + delay)
+    stretched = rate * network.length * (1 + delay)
+    series = circuit.resistance(area) + added + stretched * factors[1] / area
+    elastance = wall_at(network).elastance(area) + rate * wall_damping(network) / np.sqrt(area)
+    shunt = stretched * factors[2] / elastance
     wall = wall_at(network, positions=POSITIONS)
     impedances = wall.impedance(wall.rest_area)
     flare = np.log(impedances[0] / impedances[2]) / 2
@@ -50,17 +54,17 @@ def small_waves(network: Network, spectra: Floats, area: Floats, delay: complex 
 
     (starts, ends), nodes = topology.ends, topology.node_count
     inflow = np.zeros((count, nodes), complex)
-    inflow[0, loads.node] = drain[0] * loads.head
-    for vessel, inlet, spectrum in zip(topology.inlets, network.inlets, spectra.T, strict=True):
-        if inlet.is_flow:
-            inflow[:, starts[vessel]] = spectrum
+    inflow[0, loaded] = drain[0] * loads.head
+    for drive, spectrum in zip(drives, spectra.T, strict=True):
+        if drive.is_flow:
+            inflow[:, circuit.node(drive.end)] = spectrum
         else:
-            load = np.argmax(loads.node == starts[vessel])
-            inflow[1:, starts[vessel]] = drain[1:, load] * spectrum[1:] / network.density
+            load = np.argmax(loads.end == drive.end)
+            inflow[1:, loaded[load]] = drain[1:, load] * spectrum[1:] / network.density
 
     offsets = nodes * np.arange(count)[:, None]
-    rows = offsets + np.concatenate([starts, ends, starts, ends, loads.node])
-    columns = offsets + np.concatenate([starts, ends, ends, starts, loads.node])
+    rows = offsets + np.concatenate([starts, ends, starts, ends, loaded])
+    columns = offsets + np.concatenate([starts, ends, ends, starts, loaded])
     entries = np.hstack([own_start, own_end, -mutual, -mutual, drain])
     matrix = csc_array((entries.ravel(), (rows.ravel(), columns.ravel())))
     heads = spsolve(matrix, inflow.ravel()).reshape(count, nodes)
@@ -69,6 +73,6 @@ def small_waves(network: Network, spectra: Floats, area: Floats, delay: complex 
     middle = (start / widening + end * widening) * half / (1 + decay)
     fall = (start / widening - end * widening) * travel * half / -np.expm1(-travel)
     head = np.stack([start, middle, end], axis=1)
-    head[0] -= head_of(network, network.reference_pressure)
+    head[0] -= datum(network, positions=POSITIONS)
     entering, leaving = own_start * start - mutual * end, mutual * start - own_end * end
     return Harmonics(head, np.stack([entering, (fall + flare * middle) / series, leaving], axis=1))

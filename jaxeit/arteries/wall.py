@@ -1,4 +1,4 @@
-"""The elastic wall: P = P_ref + (4/3) (E h / r) (sqrt(A / A0) - 1).
+"""The wall at any place in a network: P = P_ref + (4/3) (E h / r) stress(sqrt(A / A0) - 1).
 
 Inside the solver, pressures are divided by the blood's density and called heads, in m²/s².
 """
@@ -8,14 +8,27 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxeit.arteries.network import Network
+from jaxeit.arteries.variations import Lesion
+from jaxeit.arteries.wall_laws import WallLaw
 from jaxeit.backend.arrays import Indices, Numbers, namespace
+
+Vessels = int | slice | Indices
+EVERY = slice(None)
+NUDGE = 1e-3  # of the strain, for a law's slope
 
 
 class Wall(NamedTuple):
-    """The wall at some places: sqrt(A0), and the head gained for each metre that sqrt(A) grows."""
+    """The wall at some places.
+
+    Attributes:
+        root: sqrt(A0).
+        stiffness: the head gained for each metre that sqrt(A) grows, under the usual, linear law.
+        laws: each other law, with 1 at the places that have it and 0 at the rest.
+    """
 
     root: Numbers
     stiffness: Numbers
+    laws: tuple[tuple[WallLaw, Numbers], ...] = ()
 
     @property
     def rest_area(self) -> Numbers:
@@ -23,54 +36,107 @@ class Wall(NamedTuple):
 
     def head(self, area: Numbers) -> Numbers:
         """Above the reference pressure; exactly 0 at the rest area."""
-        return self.stiffness * (namespace(area).sqrt(area) - self.root)
+        return self._head(namespace(area).sqrt(area))
 
     def area(self, head: Numbers) -> Numbers:
-        return (self.root + head / self.stiffness) ** 2
+        root = self.root + head / self._slope(self.root)
+        for _ in range(10 if self.laws else 0):
+            root = root - (self._head(root) - head) / self._slope(root)
+            root = namespace(root).clip(root, 0.3 * self.root, 4 * self.root)
+        return root * root
 
     def plausible_area(self, head: Numbers) -> Numbers:
         """For estimates, which must stay finite where the wall would collapse or burst."""
-        swing = self.stiffness * self.root
-        return self.area(namespace(self, head).clip(head, -0.4 * swing, 2 * swing))
+        least, most = self._head(0.6 * self.root), self._head(3 * self.root)
+        return self.area(namespace(self, head).clip(head, least, most))
 
     def speed(self, area: Numbers) -> Numbers:
         """Of small waves, relative to the blood."""
         xp = namespace(self, area)
-        return xp.sqrt(self.stiffness * xp.sqrt(area) / 2)
+        return xp.sqrt(self._slope(root := xp.sqrt(area)) * root / 2)
 
     def impedance(self, area: Numbers) -> Numbers:
         """Head over flow in a wave that travels one way."""
         return self.speed(area) / area
 
-    def compliance(self, area: Numbers) -> Numbers:
-        """Area gained for each unit of head."""
-        return 2 * namespace(area).sqrt(area) / self.stiffness
+    def elastance(self, area: Numbers) -> Numbers:
+        """Head gained for each unit of area."""
+        return self._slope(root := namespace(area).sqrt(area)) / (2 * root)
 
     def area_carrying(self, flow: Numbers, total_head: Numbers) -> Numbers:
         """The area at which `head + velocity² / 2` is the total, by Newton's method."""
-        root = self.root + total_head / self.stiffness
+        root = (
+            self.area(total_head) ** 0.5 if self.laws else self.root + total_head / self.stiffness
+        )
         for _ in range(4):
             inverse = 1 / root
             kinetic = (flow * inverse * inverse) ** 2 / 2
-            excess = self.stiffness * (root - self.root) + kinetic - total_head
-            root = root - excess / (self.stiffness - 4 * kinetic * inverse)
+            excess = self._head(root) + kinetic - total_head
+            root = root - excess / (self._slope(root) - 4 * kinetic * inverse)
         return root * root
 
+    def _head(self, root: Numbers) -> Numbers:
+        stretch = stressed = root - self.root
+        for law, has_it in self.laws:
+            stressed = stressed + has_it * (
+                self.root * law.stress(has_it * stretch / self.root) - stretch
+            )
+        return self.stiffness * stressed
 
-def wall_at(
-    network: Network, vessels: int | slice | Indices = slice(None), positions: Numbers = 0.5
-) -> Wall:
+    def _slope(self, root: Numbers) -> Numbers:
+        if not self.laws:
+            return self.stiffness
+        nudge = NUDGE * self.root
+        return (self._head(root + nudge) - self._head(root - nudge)) / (2 * nudge)
+
+
+class Shape(NamedTuple):
+    """The radius at rest, with and without lesions; and the variations' factor on E h / r."""
+
+    radius: Numbers
+    healthy: Numbers
+    stiffening: Numbers
+
+
+def wall_at(network: Network, vessels: Vessels = EVERY, positions: Numbers = 0.5) -> Wall:
     """The wall of these vessels, at positions from 0 at their starts to 1 at their ends."""
-    start, end = network.proximal_radius[vessels], network.distal_radius[vessels]
-    radius, thickness = start + (end - start) * positions, network.thickness[vessels]
-    if any(network.topology.graded):
-        ratio = usual_thickness(radius) / usual_thickness((start + end) / 2)
-        graded = np.array(network.topology.graded)[vessels]
-        thickness = thickness * namespace(ratio).where(graded, ratio, 1)
-    root = np.pi**0.5 * radius
+    radius, healthy, factor = shape_at(network, vessels, positions)
+    root, stiffness = np.pi**0.5 * radius, factor * stiffness_at(network, vessels, healthy)
+    laws = np.array(network.topology.laws)[vessels] if network.walls else -1
     return Wall(
-        root, 4 / 3 * network.modulus[vessels] * thickness / (radius * root * network.density)
+        root,
+        4 / 3 * stiffness / (root * network.density),
+        tuple((x, 1.0 * (laws == i)) for i, x in enumerate(network.walls) if np.any(laws == i)),
     )
+
+
+def shape_at(network: Network, vessels: Vessels, positions: Numbers) -> Shape:
+    start, end = network.proximal_radius[vessels], network.distal_radius[vessels]
+    radius = healthy = start + (end - start) * positions
+    factor, xp = 1.0, namespace(network)
+    for each in network.variations:
+        along = (positions - each.start) / (each.end - each.start)
+        is_its = np.arange(len(network.topology))[vessels] == each.vessel
+        if np.any(is_in := is_its & (abs(along - 0.5) <= 0.5)):
+            wider, stiffer = (xp.where(is_in, x, 1) for x in each.factors(np.clip(along, 0, 1)))
+            radius, factor = radius * wider, factor * stiffer
+            healthy = healthy if isinstance(each, Lesion) else healthy * wider
+    return Shape(radius, healthy, factor)
+
+
+def stiffness_at(network: Network, vessels: Vessels, radius: Numbers) -> Numbers:
+    """E h / r in Pa, where the vessels have this radius."""
+    decay = namespace(network).exp(network.stiffness_k2[vessels] * radius)
+    empirical = network.stiffness_k1[vessels] * decay + network.stiffness_k3[vessels]
+    return network.modulus[vessels] * _thickness(network, vessels, radius) / radius + empirical
+
+
+def wall_damping(network: Network, vessels: Vessels = EVERY, positions: Numbers = 0.5) -> Numbers:
+    """The wall's viscous head is this, times dA/dt, over sqrt(A). Variations leave the wall's
+    relaxation time as it was."""
+    radius, healthy, factor = shape_at(network, vessels, positions)
+    viscosity = network.wall_viscosity[vessels] * _thickness(network, vessels, healthy) * factor
+    return 2 / 3 * np.pi**-0.5 * viscosity / (radius * healthy * network.density)
 
 
 def usual_thickness(radius: Numbers) -> Numbers:
@@ -82,3 +148,35 @@ def usual_thickness(radius: Numbers) -> Numbers:
 def friction(network: Network) -> Numbers:
     """(vessels,) m²/s: viscosity slows the blood by this, times its velocity, over the area."""
     return 2 * np.pi * (network.profile + 2) * network.viscosity / network.density
+
+
+def head_of(network: Network, pressure: Numbers) -> Numbers:
+    """Counting from a reference pressure keeps a network at rest exactly so."""
+    return (pressure - network.reference_pressure[0]) / network.density
+
+
+def rest_pressure(network: Network, vessels: Vessels = EVERY) -> Numbers:
+    """At which the wall is unstretched."""
+    return network.reference_pressure[vessels] + network.external_pressure[vessels]
+
+
+def potential(network: Network, vessels: Vessels = EVERY, positions: Numbers = 0.5) -> Numbers:
+    """Gravity's part of the total head."""
+    start, end = network.proximal_elevation[vessels], network.distal_elevation[vessels]
+    return network.gravity * (start + (end - start) * positions)
+
+
+def datum(network: Network, vessels: Vessels = EVERY, positions: Numbers = 0.5) -> Numbers:
+    """The total head of still blood in an unstretched wall."""
+    return head_of(network, rest_pressure(network, vessels)) + potential(
+        network, vessels, positions
+    )
+
+
+def _thickness(network: Network, vessels: Vessels, radius: Numbers) -> Numbers:
+    thickness = network.thickness[vessels]
+    if not any(network.topology.graded):
+        return thickness
+    middle = (network.proximal_radius[vessels] + network.distal_radius[vessels]) / 2
+    ratio = usual_thickness(radius) / usual_thickness(middle)
+    return thickness * namespace(ratio).where(np.array(network.topology.graded)[vessels], ratio, 1)

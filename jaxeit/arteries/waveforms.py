@@ -17,6 +17,8 @@ class Waveforms(eqx.Module):
     Attributes:
         t: (T,) seconds from the inflow's time 0, evenly spaced, without the closing sample.
         pressure, flow, area: (sites, T). They are NaN if the run failed.
+        inlets, outlets: by the vessel's label and then by name, the (T,) waves inside couplings,
+            such as a ventricle's volume.
         wave_speed, impedance: (sites,) at the mean area, in m/s and Pa s/m³.
         residual: the largest change over the last beat, anywhere in the network, as a share of
             the pulse pressure at the inlet.
@@ -25,13 +27,15 @@ class Waveforms(eqx.Module):
         beats: how many were computed.
         failure: the cause, vessel and time if not `converged`; `check` puts it in words.
         state: at the end, for `Arteries.transient` to go on from: areas over those at rest,
-            velocities, and the Windkessels' pressures.
+            velocities, and the couplings' states.
     """
 
     t: Numbers
     pressure: Numbers
     flow: Numbers
     area: Numbers
+    inlets: dict[str, dict[str, Numbers]]
+    outlets: dict[str, dict[str, Numbers]]
     wave_speed: Numbers
     impedance: Numbers
     residual: Numbers
@@ -55,6 +59,12 @@ class Waveforms(eqx.Module):
     def sites(self) -> list[tuple[str, float]]:
         """Each row's vessel, and position along it."""
         return [(self.grid.topology.labels[vessel], at) for vessel, at in self.grid.sites]
+
+    @property
+    def names(self) -> list[str | None]:
+        """For each row: the site's name, if it has one."""
+        named = {place: name for name, place in reversed(self.grid.topology.named_sites.items())}
+        return [named.get(place) for place in self.grid.sites]
 
     @property
     def titles(self) -> list[str]:

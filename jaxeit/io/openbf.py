@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxeit.arteries import building
+from jaxeit.arteries import outlets
 from jaxeit.arteries.building import Outlet, Vessel, build_network
 from jaxeit.arteries.inlets import Inlet
 from jaxeit.arteries.network import Network
@@ -172,7 +172,7 @@ def _vessel(entries: _Entries, is_old: bool, meeting: Counter[str]) -> Vessel:
     thickness = usual_thickness(abs(sum(radii)) / 2) if is_old else None
     start, end = (as_id(entries.text(key)) for key in ("sn", "tn"))
     outlet = _outlet(entries)
-    if meeting[end] > 1 and outlet == building.Reflection(0) and "outlet" not in entries:
+    if meeting[end] > 1 and outlet == outlets.Reflection(0) and "outlet" not in entries:
         outlet = None  # only openBF's default, written out
     return Vessel(
         entries.text("label"),
@@ -200,7 +200,7 @@ def _outlet(entries: _Entries) -> Outlet | None:
             raise entries.error(
                 "initial_flow would shift what Rt reflects, which is not supported."
             )
-        return building.Reflection(entries.number("Rt"))
+        return outlets.Reflection(entries.number("Rt"))
     if entries.number("Rt", 0):
         raise entries.error("an outlet has either Rt, or R1 with R2 and Cc.")
     if not (kind or drains or "R1" in entries):
@@ -209,7 +209,7 @@ def _outlet(entries: _Entries) -> Outlet | None:
     if kind == "wk2" and second:
         raise entries.error("a wk2 outlet has no R2.")
     if not (kind or second or compliance or follows):
-        return building.Resistor(first, pressure)
+        return outlets.Resistor(first, pressure)
     if follows or not second:
-        return building.MatchedWindkessel(first + second, entries.number("Cc"), pressure, follows)
-    return building.Windkessel(first, second, entries.number("Cc"), pressure)
+        return outlets.MatchedWindkessel(first + second, entries.number("Cc"), pressure, follows)
+    return outlets.Windkessel(first, second, entries.number("Cc"), pressure)

@@ -6,9 +6,10 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from jaxeit.arteries import builtin
-from jaxeit.arteries.building import Outlet, Resistor, Vessel, Windkessel, build_network
+from jaxeit.arteries.building import Outlet, Vessel, build_network
 from jaxeit.arteries.inlets import HalfSine, Inlet
 from jaxeit.arteries.network import Network
+from jaxeit.arteries.outlets import Resistor, Windkessel
 from jaxeit.arteries.wall import wall_at
 from jaxeit.io.records import as_id, as_number
 from jaxeit.io.table_parser import read_table
