@@ -257,8 +257,9 @@ def test_inlets_must_share_their_period():
 @given(st.integers(1, 60), st.integers(0, 99))
 def test_every_end_of_a_random_tree_is_closed_once(count, seed):
     grid = je.Arteries(je.random_tree(count, seed), accuracy=0.02).grid
-    assert len(set(grid.ends.face)) == len(grid.ends.face) == 2 * count
-    assert grid.is_cell[grid.ends.cell].all() and grid.is_cell[grid.ends.neighbour].all()
+    for block in grid.blocks:
+        assert len(set(block.ends.face)) == len(block.ends.face) == 2 * block.members.sum()
+        assert block.is_cell[block.ends.cell].all() and block.is_cell[block.ends.neighbour].all()
     assert grid.is_cell.sum() == sum(grid.cells)
 
 

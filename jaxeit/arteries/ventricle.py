@@ -44,7 +44,7 @@ class Ventricle(Coupling):
     filling_pressure: Numbers = 8 * MMHG
     contraction_time: Numbers = 0.36
     valve_area: Numbers = 4e-4
-    valve_rate: Numbers = 0.3
+    valve_rate: Numbers = 2.0
     mitral_resistance: Numbers = 0.008e6 * MMHG
     source_resistance: Numbers = 500.0
     preceding_interval: Numbers | None = None
