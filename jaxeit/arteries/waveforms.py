@@ -68,11 +68,13 @@ class Waveforms(eqx.Module):
 
     @property
     def titles(self) -> list[str]:
-        """For each row: the vessel's label and name, and the position unless it is the middle."""
+        """For each row: the site's name; or else the vessel's label and name, and the position
+        unless it is the middle."""
         labels, names = self.grid.topology.labels, self.grid.topology.names
         return [
-            f"{labels[vessel]} {names[vessel]}".strip() + ("" if at == 0.5 else f" at {at:g}")
-            for vessel, at in self.grid.sites
+            name
+            or f"{labels[vessel]} {names[vessel]}".strip() + ("" if at == 0.5 else f" at {at:g}")
+            for name, (vessel, at) in zip(self.names, self.grid.sites, strict=True)
         ]
 
     def __getitem__(self, sample: int | slice | Numbers) -> "Waveforms":

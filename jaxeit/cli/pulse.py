@@ -21,6 +21,11 @@ AT = "Sample only here: LABEL for mid-vessel, or LABEL:0.9 along it. Can be repe
 INFLOW = "A file of seconds and m³/s, in place of the network's inlet."
 ACCURACY = "The RMS error in pressure to aim for, as a share of the pulse pressure."
 BEATS = "Run so many beats from rest, and not the periodic one."
+LESION = "{} at a site, as for --at: {}. Add ,30 for a length of 30 mm. Can be repeated."
+STENOSIS = LESION.format("A narrowing", "femoral=70 takes 70% of the diameter, and 100 occludes")
+ANEURYSM = LESION.format("A bulge", "a39=2 doubles the diameter")
+STENT = LESION.format("A stent", "femoral=20 is 20 times as stiff")
+TILT = "Posture in degrees: 0 lies flat, and 90 stands."
 ANY_SIZE = "Accept values that look like wrong units."
 
 Texts = list[str] | None
@@ -33,6 +38,10 @@ def pulse(
     stroke_volume: Annotated[float | None, Option(min=1e-3, help="Millilitres a beat.")] = None,
     stiffness: Annotated[Texts, Option(help=FACTOR.format("E h"))] = None,
     resistance: Annotated[Texts, Option(help=FACTOR.format("distal resistance"))] = None,
+    stenosis: Annotated[Texts, Option(help=STENOSIS)] = None,
+    aneurysm: Annotated[Texts, Option(help=ANEURYSM)] = None,
+    stent: Annotated[Texts, Option(help=STENT)] = None,
+    tilt: Annotated[float | None, Option(min=-90, max=90, help=TILT)] = None,
     inflow: Annotated[Path | None, Option(help=INFLOW)] = None,
     at: Annotated[Texts, Option(help=AT)] = None,
     samples: Annotated[int | None, Option(min=1, help="Rows for each beat.")] = None,
@@ -52,6 +61,11 @@ def pulse(
     for name, texts in ("stiffness", stiffness), ("resistance", resistance):
         for text in texts or []:
             tree = tree.scaled(**{name: _factor(text)})
+    for name, texts in ("stenosis", stenosis), ("aneurysm", aneurysm), ("stent", stent):
+        for text in texts or []:
+            tree = _with_lesion(tree, name, text)
+    if tilt is not None:
+        tree = tree.tilted(tilt) if tilt else tree.replace(gravity=0)
     if heart_rate is not None:
         tree = tree.replace(heart_rate=heart_rate)
     if stroke_volume is not None:
@@ -60,13 +74,14 @@ def pulse(
     sites = list(dict.fromkeys(_site(text, tree) for text in at)) if at else None
     stride = -(-app.FEATURE_SAMPLES // samples) if samples else 1
     samples = samples and samples * stride
-    model = Arteries(tree, sites=sites, samples=samples, accuracy=accuracy, max_beats=max_beats)
+    sampled = app.sampled(tree, sites)
+    model = Arteries(tree, sites=sampled, samples=samples, accuracy=accuracy, max_beats=max_beats)
     # Loading matplotlib takes half a second, which can pass while the solver compiles.
     Thread(target=import_module, args=["jaxeit.plot"]).start()
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # `check` says it
         result = (model(tree) if beats is None else model.transient(tree, beats)).check()
-    app.save(tree, result, outputs, stride)
-    print(app.report(tree, result))
+    app.save(tree, result, outputs, sites, stride)
+    print(app.report(tree, result, sites))
     print(outputs.summary)
 
 
@@ -95,11 +110,30 @@ def _factor(text: str) -> float | dict[str, float]:
     return {group.strip(): value} if group else value
 
 
+def _with_lesion(network: "Network", kind: str, text: str) -> "Network":
+    place, _, numbers = text.rpartition("=")
+    try:
+        size, *lengths = map(float, numbers.split(","))
+        if not place or len(lengths) > 1:
+            raise ValueError
+    except ValueError:
+        raise ValueError(f"--{kind} takes SITE=X or SITE=X,MILLIMETRES, not {text!r}.") from None
+    if kind == "stenosis" and not (size == 0 or 1 < size <= 100):
+        raise ValueError(
+            f"--stenosis takes a percentage of the diameter, such as 70, not {size:g}."
+        )
+    site, size = _site(place.strip(), network), size / 100 if kind == "stenosis" else size
+    length = {"length": lengths[0] / 1e3} if lengths else {}
+    return getattr(network, f"with_{kind}")(site, size, **length)
+
+
 def _site(text: str, network: "Network") -> "Site":
+    if text in network.topology.named_sites:
+        return text
     label, _, position = text.rpartition(":")
     if not label or text in network.labels:
         return network.labels[network.index(text)], 0.5
     try:
         return network.labels[network.index(label)], float(position)
     except ValueError as error:
-        raise ValueError(f"--at takes LABEL or LABEL:0.9, not {text!r}. {error}") from None
+        raise ValueError(f"A site is NAME, LABEL or LABEL:0.9, not {text!r}. {error}") from None
