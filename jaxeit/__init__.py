@@ -143,6 +143,12 @@ if _typing.TYPE_CHECKING:
     from jaxeit.io.inlets import read_inlet as read_inlet
     from jaxeit.io.networks import read_network as read_network
 
+    # Adults and cohorts
+    from jaxeit.arteries.adult import Adult as Adult
+    from jaxeit.arteries.cohorts import CohortResult as CohortResult
+    from jaxeit.arteries.cohorts import cohort_model as cohort_model
+    from jaxeit.arteries.cohorts import simulate_cohort as simulate_cohort
+
     # Pulse waves
     from jaxeit.arteries.augmentation import augmentation_index as augmentation_index
     from jaxeit.arteries.augmentation import systolic_points as systolic_points

@@ -70,7 +70,7 @@ def save(
     listed = _only(result, _listed(network, asked))
     shown = [listed.sites[row] for row in _shown(network, listed)]
     with outputs.writing() as drafts:
-        _write_waves(_only(result, asked or _middles(network)), drafts[kinds.WAVES], stride)
+        _write_waves(result, asked or _middles(network), drafts[kinds.WAVES], stride)
         drafts.draw(kinds.WAVES_PICTURE, plot.pulse_sheet(result, shown))
         summary = report(network, result, asked, every_site=True)
         drafts[kinds.WAVES_SUMMARY].write_text(summary + "\n", "utf-8")
@@ -164,10 +164,15 @@ def _shown(network: Network, result: Waveforms) -> list[int]:
     return [int(row) for row in order if row in chosen]
 
 
-def _write_waves(result: Waveforms, path: Path, stride: int) -> None:
-    names = [label if at == 0.5 else f"{label}_at_{at:g}" for label, at in result.sites]
+def _write_waves(result: Waveforms, sites: Sequence[Site], path: Path, stride: int) -> None:
+    """A site's columns go by the name that it was asked for by."""
+    names = [
+        x if isinstance(x, str) else x[0] if x[1] == 0.5 else f"{x[0]}_at_{x[1]:g}" for x in sites
+    ]
+    every = {place: row for row, place in enumerate(result.grid.sites)}
+    rows = [every[place] for place in locate_all(result.grid.topology, sites)]
     header = [as_text(f"{name}_{x}") for name in names for x in ("P_Pa", "Q_m3_per_s", "A_m2")]
-    waves = np.stack([result.pressure, result.flow, result.area], axis=1)
+    waves = np.stack([result.pressure, result.flow, result.area], axis=1)[rows]
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, lineterminator="\n").writerow(["t_s", *header])
         np.savetxt(file, np.vstack([result.t, *waves]).T[::stride], "%.9g", ",")

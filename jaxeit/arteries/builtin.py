@@ -4,8 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxeit.arteries import published
+from jaxeit.arteries.adult import Adult
 from jaxeit.arteries.building import Vessel, build_network
 from jaxeit.arteries.checks import require_count
 from jaxeit.arteries.features import MMHG
@@ -13,7 +15,7 @@ from jaxeit.arteries.inlets import FlowTable, HalfSine
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.outlets import MatchedWindkessel, Windkessel
 
-NAMES = ("arteries55", "carotid", "aorta", "bifurcation")
+NAMES = ("adult", "arteries55", "carotid", "aorta", "bifurcation")
 
 # The setting of the 55 arteries, which also serves tables of vessels that give none.
 STROKE_VOLUME = 70e-6
@@ -21,13 +23,27 @@ REFERENCE_PRESSURE = 85 * MMHG
 BLOOD: dict[str, Any] = {"density": 1060.0, "viscosity": 1060 * 4.43e-6}
 
 
-def builtin_network(name: str) -> Network:
-    """`arteries55`, or the `carotid`, `aorta` or `bifurcation` of Boileau et al. 2015.
+def builtin_network(
+    name: str, *, age: ArrayLike | None = None, height: ArrayLike | None = None
+) -> Network:
+    """`adult`; `arteries55`; or the `carotid`, `aorta` or `bifurcation` of Boileau et al. 2015.
 
-    The 55 are labelled `a1` to `a55`, and fall into the clusters `arm`, `carotid` and `aortic`.
+    Choose `adult` for realistic waves. Its 116 arteries have the sites `aortic_root`, `carotid`,
+    `brachial`, `radial`, `finger`, `femoral` and `ankle`; `Adult` has its other parameters. The 55
+    are labelled `a1` to `a55`, and fall into the clusters `arm`, `carotid` and `aortic`.
+
+    Args:
+        age: the adult's, from 18 to 100 years; 45 by default.
+        height: the adult's, in metres; 1.75 by default.
     """
     if name not in NAMES:
         raise ValueError(f"No network is named {name!r}. Those built in are {', '.join(NAMES)}.")
+    personal: dict[str, Any] = {"age": age, "height": height}
+    personal = {key: value for key, value in personal.items() if value is not None}
+    if name == "adult":
+        return Adult(**personal).network()
+    for key in personal:
+        raise ValueError(f"Only the network 'adult' has an adjustable {key}, and not {name!r}.")
     return _arteries_55() if name == "arteries55" else _benchmark(name)
 
 

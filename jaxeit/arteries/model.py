@@ -55,6 +55,7 @@ class Arteries(ForwardModel):
         refinement: multiplies the cells and the steps, for a check on convergence.
         implicit: gives every vessel implicit fluxes, and not only those that need them. Choose it
             to add viscous walls or narrowings later, or for ranges far wider than the given.
+        serving: other networks with the same vessels that the grid must serve, as they are.
     """
 
     search: Search = eqx.field(static=True)
@@ -75,6 +76,7 @@ class Arteries(ForwardModel):
         max_beats: int = 200,
         refinement: int = 1,
         implicit: bool = False,
+        serving: Sequence[Network] = (),
     ) -> None:
         _require_one(network)
         if is_traced(network):
@@ -95,8 +97,13 @@ class Arteries(ForwardModel):
         ranges = _ranges(
             stiffness=stiffness, heart_rate=heart_rate, resistance=resistance, inflow=inflow
         )
+        for other in serving:
+            _require_one(other)
+            if other.topology != network.topology:
+                raise ValueError("The networks that a model is serving must have the same vessels.")
+            checks.require_valid(other)
         places = locate_all(network.topology, network.labels if sites is None else sites)
-        extremes = planning.corners(network, **ranges)
+        extremes = [*planning.corners(network, **ranges), *serving]
         grid = planning.plan(network, accuracy, extremes, places, samples, refinement, implicit)
         self.heart_rate = ranges["heart_rate"]
         self.search = Search(grid, float(tolerance), int(max_beats))

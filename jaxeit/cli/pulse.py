@@ -12,12 +12,17 @@ if TYPE_CHECKING:
     from jaxeit.arteries.network import Network, Site
 
 NETWORK = (
-    "An openBF YAML file, a CSV table of vessels, or one of those built in: arteries55, carotid, "
-    "aorta, bifurcation."
+    "An openBF YAML file, a CSV table of vessels, or one of those built in: adult, arteries55, "
+    "carotid, aorta, bifurcation."
 )
 OUT = "The .csv file to write. A figure and a table of features are written beside it."
 FACTOR = "A factor on {}: 1.5 for all, or arm=1.5 for a cluster or a vessel. Can be repeated."
-AT = "Sample only here: LABEL for mid-vessel, or LABEL:0.9 along it. Can be repeated."
+AGE = "The adult's, from 18 to 100 years; 45 by default."
+HEIGHT = "The adult's; 175 by default."
+AT = (
+    "Sample only here: a named site such as brachial, LABEL for mid-vessel, or LABEL:0.9 along it. "
+    "Can be repeated."
+)
 INFLOW = "A file of seconds and m³/s, in place of the network's inlet."
 ACCURACY = "The RMS error in pressure to aim for, as a share of the pulse pressure."
 BEATS = "Run so many beats from rest, and not the periodic one."
@@ -34,6 +39,8 @@ Texts = list[str] | None
 def pulse(
     network: Annotated[str, Argument(help=NETWORK)],
     out: Annotated[Path, Option(help=OUT)] = Path("jaxeit-pulse.csv"),
+    age: Annotated[float | None, Option(help=AGE)] = None,
+    height_cm: Annotated[float | None, Option(help=HEIGHT)] = None,
     heart_rate: Annotated[float | None, Option(min=5, help="Beats a minute.")] = None,
     stroke_volume: Annotated[float | None, Option(min=1e-3, help="Millilitres a beat.")] = None,
     stiffness: Annotated[Texts, Option(help=FACTOR.format("E h"))] = None,
@@ -56,7 +63,7 @@ def pulse(
 
     outputs = app.outputs_of(out)
     with outputs.guarding():
-        tree = _load(network, inflow, any_size)
+        tree = _load(network, inflow, any_size, age, height_cm)
     outputs.claim()
     for name, texts in ("stiffness", stiffness), ("resistance", resistance):
         for text in texts or []:
@@ -85,15 +92,25 @@ def pulse(
     print(outputs.summary)
 
 
-def _load(source: str, inflow: Path | None, any_size: bool) -> "Network":
-    from jaxeit.arteries import builtin, checks
+def _load(
+    source: str, inflow: Path | None, any_size: bool, age: float | None, height_cm: float | None
+) -> "Network":
+    from jaxeit.arteries import adult, builtin, checks
     from jaxeit.io.inlets import read_inlet
     from jaxeit.io.networks import read_network
 
+    for option, value in ("--age", age), ("--height-cm", height_cm):
+        if value is not None and source.lower() != "adult":
+            raise ValueError(f"{option} is only for the network adult, and not for {source}.")
+    height, (low, high, _) = None if height_cm is None else height_cm / 100, adult.LIMITS["height"]
+    if height is not None and not low <= height <= high:
+        raise ValueError(
+            f"--height-cm takes {100 * low:g} to {100 * high:g} centimetres, not {height_cm:g}."
+        )
     inlet = read_inlet(inflow) if inflow else None
     if Path(source).suffix:
         return read_network(source, inlet=inlet, any_size=any_size)
-    network = builtin.builtin_network(source.lower())
+    network = builtin.builtin_network(source.lower(), age=age, height=height)
     if inlet is not None:
         network = network.replace(inlets=[inlet], heart_rate=60 / inlet.period)
         if not any_size:
