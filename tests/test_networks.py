@@ -68,6 +68,13 @@ def test_version_1(read):
     assert not read(fed, "inlet: Q", "inlet: P", any_size=True).inlets[0].is_flow
 
 
+def test_viscous_walls(read):
+    assert read(YAML, "L: 0.2,", "L: 0.2, phi: 300,").wall_viscosity.tolist() == [0, 300, 0]
+    network = read(YAML, "E: 7e5,", "E: 7e5, visco-elastic: true,")
+    gamma = 2 / 3 * np.sqrt(np.pi) * network.wall_viscosity * network.thickness
+    np.testing.assert_allclose(gamma, [0, 0.6 + 0.0015 / 0.01, 0.6 + 0.0015 / 0.008])
+
+
 def test_spellings_of_the_dashboard_and_of_version_1(read):
     assert same(read(YAML, "Rt: 0.5", "outlet: Rt, Rt: 0.5"), read(YAML))
     assert same(
@@ -121,8 +128,8 @@ def test_outlets_without_r2(read):
         ("L: 0.2", "L: 20 cm", "'no'.*L is '20 cm'"),
         ("L: 0.2,", "", "'no'.*L is missing"),
         ("L: 0.2", "L: 0.2, l: 0.3", "Line 6 repeats"),
-        ("L: 0.2", "L: 0.2, visco-elastic: true", "'no'.*visco-elastic"),
-        ("L: 0.2", "L: 0.2, phi: 0.3", "'no'.*phi"),
+        ("L: 0.2", "L: 0.2, phi: 300, visco-elastic: no", "'no'.*phi.*visco-elastic is false"),
+        ("L: 0.2", "L: 0.2, phi: -300", "'no'.*wall viscosity is -300"),
         ("L: 0.2", "L: 0.2, Pexxt: 1e4", "'no'.*'Pexxt'.*'Pext'"),
         ("mu: 4.e-3", "mu: 4.e-3, hematocrit: 0.4", "hematocrit"),
         ("Rt: 0.5", "Rt: 1.5", "'right'.*-1 to 1"),

@@ -10,7 +10,7 @@ from jaxeit.arteries.ejection import Ejection
 from jaxeit.arteries.features import MMHG
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.outlets import Windkessel
-from jaxeit.arteries.wall import stiffness_at, usual_thickness
+from jaxeit.arteries.wall import stiffness_at, usual_thickness, usual_wall_viscosity
 from jaxeit.arteries.wall_laws import OlufsenStiffness
 from jaxeit.backend.arrays import Floats, Numbers, namespace
 
@@ -39,7 +39,6 @@ def template() -> Network:
         name, start, end, cluster, length, proximal, distal, _, *bed = row
         radius = (proximal + distal) / 2e3
         thickness = float(usual_thickness(radius))
-        gamma = 0.6 + 7.5e-4 / radius  # kg/s
         vessel = Vessel(
             f"a{number}",
             start,
@@ -48,7 +47,7 @@ def template() -> Network:
             radius=(proximal / 1e3, distal / 1e3),
             modulus=OlufsenStiffness(K1, K2, 5.4e4),
             thickness=thickness,
-            wall_viscosity=gamma / (2 / 3 * np.sqrt(np.pi) * thickness),
+            wall_viscosity=usual_wall_viscosity(radius, thickness),
             reference_pressure=75 * MMHG,
             elevation=(elevations[start], elevations[end]),
             inlet=Ejection(66e-6) if number == 1 else None,

@@ -145,6 +145,11 @@ def usual_thickness(radius: Numbers) -> Numbers:
     return radius * (0.2802 * exp(-505.3 * radius) + 0.1324 * exp(-11.14 * radius))
 
 
+def usual_wall_viscosity(radius: Numbers, thickness: Numbers) -> Numbers:
+    """Pa s, by the fit of the Pulse Wave Database and openBF for (2/3) sqrt(π) φ h, in kg/s."""
+    return (0.6 + 7.5e-4 / radius) / (2 / 3 * np.sqrt(np.pi) * thickness)
+
+
 def friction(network: Network) -> Numbers:
     """(vessels,) m²/s: viscosity slows the blood by this, times its velocity, over the area."""
     return 2 * np.pi * (network.profile + 2) * network.viscosity / network.density

@@ -13,7 +13,7 @@ from jaxeit.arteries import outlets
 from jaxeit.arteries.building import Outlet, Vessel, build_network
 from jaxeit.arteries.inlets import Inlet
 from jaxeit.arteries.network import Network
-from jaxeit.arteries.wall import usual_thickness
+from jaxeit.arteries.wall import usual_thickness, usual_wall_viscosity
 from jaxeit.io.inlets import read_inlet
 from jaxeit.io.records import as_id, as_key, as_number
 from jaxeit.io.text import read_text
@@ -151,7 +151,7 @@ def _root(vessels: list[Vessel]) -> int:
 
 def _require_no_defaults(entries: list[_Entries], vessels: list[Vessel]) -> None:
     for each, vessel in zip(entries, vessels, strict=True):
-        for key in "gamma_profile", *["h0"] * bool(np.ptp(vessel.radius)):
+        for key in "gamma_profile", *["h0"] * bool(np.ptp(np.array(vessel.radius))):
             if not each.number(key, 0):
                 raise each.error(
                     f"{key} is missing, and its default depends on the version, which is unclear: "
@@ -160,16 +160,18 @@ def _require_no_defaults(entries: list[_Entries], vessels: list[Vessel]) -> None
 
 
 def _vessel(entries: _Entries, is_old: bool, meeting: Counter[str]) -> Vessel:
-    if entries.flag("visco-elastic") or entries.number("phi", 0):
-        key = "visco-elastic" if entries.flag("visco-elastic") else "phi"
-        raise entries.error(f"{key} asks for a viscous wall, which is not supported.")
     if "R0" in entries or not ("Rp" in entries or "Rd" in entries):
         radii = (entries.number("R0"),) * 2
         if any(entries.number(key, radii[0]) != radii[0] for key in ("Rp", "Rd")):
             raise entries.error("give either R0, or Rp with Rd.")
     else:
         radii = entries.number("Rp"), entries.number("Rd", entries.number("Rp"))
-    thickness = usual_thickness(abs(sum(radii)) / 2) if is_old else None
+    radius = abs(sum(radii)) / 2
+    thickness, viscosity = entries.number("h0", 0), entries.number("phi", 0)
+    if entries.flag("visco-elastic") and not viscosity and radius:
+        viscosity = usual_wall_viscosity(radius, thickness or usual_thickness(radius))
+    elif viscosity and "visco-elastic" in entries and not entries.flag("visco-elastic"):
+        raise entries.error("phi asks for a viscous wall, but visco-elastic is false.")
     start, end = (as_id(entries.text(key)) for key in ("sn", "tn"))
     outlet = _outlet(entries)
     if meeting[end] > 1 and outlet == outlets.Reflection(0) and "outlet" not in entries:
@@ -181,7 +183,8 @@ def _vessel(entries: _Entries, is_old: bool, meeting: Counter[str]) -> Vessel:
         length=entries.number("L"),
         radius=(radii[0], radii[1]),
         modulus=entries.number("E"),
-        thickness=entries.number("h0", 0) or thickness,
+        thickness=thickness or (usual_thickness(radius) if is_old else None),
+        wall_viscosity=viscosity,
         reference_pressure=entries.number("Pext", 0),
         profile=entries.number("gamma_profile", 9 if is_old else 2),
         outlet=outlet,
