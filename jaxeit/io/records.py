@@ -56,7 +56,9 @@ def as_key(name: object) -> str:
 
 
 def as_id(cell: str) -> str:
-    """A spreadsheet may have written 7 as 7.0."""
+    """A spreadsheet may have written 7 as 7.0, and NumPy as 7.000e+00."""
+    if re.fullmatch(r"\d([.,]\d*)?[eE]\+\d\d", cell) and not (value := as_number(cell) or 0) % 1:
+        return str(int(value))
     return whole[1] if (whole := re.fullmatch(r"0*(\d+?)([.,]0*)?", cell)) else cell
 
 

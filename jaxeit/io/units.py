@@ -21,7 +21,7 @@ _SPELLINGS: dict[str, list[tuple[str, float, str]]] = {
     "length": [("m", 1, "met(re|er)s?"), ("cm", 1e-2, ""), ("mm", 1e-3, ""), ("um", 1e-6, "")],
     "pressure": [
         ("Pa", 1, "n_per_m2"),
-        ("kPa", 1e3, ""),
+        ("kPa", 1e3, "k_pa"),
         ("MPa", 1e6, ""),
         ("hPa", 100, "mbar"),
         ("mmHg", MMHG, "mm_hg|torr"),
@@ -52,6 +52,7 @@ _SPELLINGS: dict[str, list[tuple[str, float, str]]] = {
         ("mL/mmHg", 1e-6 / MMHG, ""),
         ("cm5/dyn", 1e-5, ""),
     ],
+    "viscosity": [("Pa s", 1, ""), ("kPa s", 1e3, ""), ("poise", 0.1, "dyn_s_per_cm2")],
     "tension": [("Pa m", 1, "n_per_m")],
     "voltage": [
         ("V", 1, "volts?"),
