@@ -37,6 +37,7 @@ nav:
       - docs/lungs.md
   - Arteries:
       - docs/networks.md
+      - docs/network-files.md
       - docs/arteries.md
       - docs/waves.md
       - docs/personalise.md

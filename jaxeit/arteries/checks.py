@@ -201,7 +201,8 @@ def _plausibility(network: Network) -> Iterator[Rule]:
     yield within("viscosity", network.viscosity, 0, 0.5, "Pa s")
     yield within("period", network.period, 0.02, 60, "seconds")
     wall = wall_at(network, positions=1)
-    impedance = network.density * wall.impedance(wall.rest_area)
+    # A test case's wall may be nearly rigid, while its outlets are an artery's.
+    impedance = network.density * wall.speed(wall.rest_area).clip(max=50) / wall.rest_area
     for resistance in network.proximal_resistance, network.distal_resistance:
         yield within(
             "outlet's resistance", resistance, 1e-3 * impedance * (resistance > 0), 1e17, "Pa s/m³"

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from jaxeit.arteries.network import Network, Site
 
 NETWORK = (
-    "An openBF YAML file, a CSV table of vessels, or one of those built in: adult, arteries55, "
-    "carotid, aorta, bifurcation."
+    "An openBF YAML file, an svOneDSolver .in file, a CSV table of vessels, or one of those built "
+    "in: adult, arteries55, carotid, aorta, bifurcation."
 )
 OUT = "The .csv file to write. A figure and a table of features are written beside it."
 FACTOR = "A factor on {}: 1.5 for all, or arm=1.5 for a cluster or a vessel. Can be repeated."

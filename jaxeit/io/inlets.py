@@ -25,7 +25,7 @@ def read_inlet(path: PathLike, *, pressure: bool = False) -> TabulatedInlet:
         time, value = places = _places(table)
         quantity = "pressure" if pressure else "flow"
         sizes = table.size(time, "time", 1.0), table.size(value, quantity, 1.0)
-        times, values = _in_order(table, *(table.numbers(places) * sizes).T)
+        times, values = in_order(table, *(table.numbers(places) * sizes).T)
         return (PressureTable if pressure else FlowTable)(times, values)
 
 
@@ -44,7 +44,7 @@ def _places(table: tables.Table) -> list[int]:
     return places[::-1] if is_time == [False, True] else places
 
 
-def _in_order(table: tables.Table, times: Floats, values: Floats) -> tuple[Floats, Floats]:
+def in_order(table: tables.Table, times: Floats, values: Floats) -> tuple[Floats, Floats]:
     """Rows with rising times. A time that is given twice makes a jump."""
     if (np.diff(times) > 0).all():
         return times, values
