@@ -4,7 +4,7 @@
 other built waves, on the reference waves, and on half of the subjects and of the arterial lines.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ def built_wave(
     heart_rate: float = 70,
     sampling: float = 500,
     *,
-    times: tuple[float, float, float] = (0.33, 0.72, 1),
+    times: Sequence[float] = (0.33, 0.72, 1),
     dip: float | None = 0.85,
 ) -> Beat:
     """A beat in mmHg, with this index.
@@ -55,7 +55,9 @@ def built_errors(count: int, dip: float | None, noise: float) -> Floats:
         index, rate, *times = random.uniform(
             [-0.5, 40, 0.25, 0.62, 0.9], [0.35, 150, 0.42, 0.82, 1.25]
         )
-        t, wave = built_wave(index, rate, random.choice([100, 250, 1000]), times=times, dip=dip)
+        t, wave = built_wave(
+            index, rate, float(random.choice([100, 250, 1000])), times=times, dip=dip
+        )
         wave = np.roll(wave, random.integers(len(t))) + random.normal(0, 40 * noise, len(t))
         errors.append(100 * (je.augmentation_index(t, wave) - index))
     return np.array(errors)

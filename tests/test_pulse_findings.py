@@ -57,6 +57,16 @@ def test_bad_lesions_and_postures_are_refused(run, option, value, message):
 
 
 @pytest.mark.slow
+def test_a_leg_with_a_stenosis_has_a_low_ankle_brachial_index(run):
+    options = "--stenosis", "femoral=85", "--at", "radial", "--out", "x.csv"
+    printed = run("pulse", "adult", *options)
+    assert number(printed, "Ankle-brachial index") < 0.9 < number(printed, "at ankle,")
+    assert 5 < number(printed, "pulse wave velocity") < 12
+    assert 1.1 < number(printed, "amplification") < 1.8 and "\nradial " in printed
+    assert Path("x.csv").read_text().splitlines()[0].count(",") == 3
+
+
+@pytest.mark.slow
 def test_distal_follows_the_flow_and_a_transient_run_reports_its_last_beat():
     sizes = {"length": 0.2, "radius": 0.004, "modulus": 2e6, "reference_pressure": 1.2e4}
     vessels = [

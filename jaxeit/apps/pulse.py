@@ -14,6 +14,7 @@ from jaxeit.arteries.features import MMHG
 from jaxeit.arteries.network import Network, Site, locate_all
 from jaxeit.arteries.waveforms import Waveforms
 from jaxeit.backend import kinds
+from jaxeit.backend.arrays import Numbers
 from jaxeit.backend.files import PathLike
 from jaxeit.backend.outputs import Outputs, named
 from jaxeit.io.records import as_text
@@ -84,7 +85,9 @@ def report(
     Delay and pulse wave velocity count from the site nearest to an inlet.
     """
     last = slice(-result.grid.samples, None)
-    waves = {name: np.asarray(getattr(result, name))[..., last] for name in ("t", *WAVES)}
+    waves: dict[str, Numbers] = {
+        name: np.asarray(getattr(result, name))[..., last] for name in ("t", *WAVES)
+    }
     beat = replace(result, **waves)
     table, found = (
         _table(network, _only(beat, _listed(network, asked)), every_site),
@@ -147,7 +150,7 @@ def _only(result: Waveforms, sites: Sequence[Site]) -> Waveforms:
     every = {place: row for row, place in enumerate(result.grid.sites)}
     places = tuple(dict.fromkeys(locate_all(result.grid.topology, sites)))
     rows, names = [every[place] for place in places], (*WAVES, "wave_speed", "impedance")
-    kept = {name: np.asarray(getattr(result, name))[rows] for name in names}
+    kept: dict[str, Numbers] = {name: np.asarray(getattr(result, name))[rows] for name in names}
     return replace(result, grid=replace(result.grid, sites=places), **kept)
 
 
