@@ -1,7 +1,7 @@
 """The augmentation index on many kinds of wave: `python -m experiments.augmentation`.
 
 `--data` holds the folders `pwdb`, `icu` and `reference`. The method's constants were chosen on
-other built waves, on the reference waves, and on half of the subjects and of the arterial lines.
+built waves, the reference waves, the `adult`, and half of the subjects and of the arterial lines.
 """
 
 from collections.abc import Iterator, Sequence

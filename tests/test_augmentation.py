@@ -91,3 +91,12 @@ def test_the_database_ages_and_every_wave_has_an_index(artery_data):
     others += augmentation.reference_waves(artery_data)
     everything = np.hstack([found.ravel(), *(je.augmentation_index(*beat) for beat in others)])
     assert len(everything) > 900 and (abs(everything) < 1).all()
+
+
+def test_a_round_first_peak_is_p1(artery_data):
+    table = np.genfromtxt(artery_data / "reference" / "adan56.csv", delimiter=",", names=True)
+    t, wave = table["t_s"], table["aortic_arch_I_P_Pa"]
+    first, second = wave[find_peaks(wave, prominence=0.01 * np.ptp(wave))[0][:2]]
+    assert je.augmentation_index(t, wave) == pytest.approx(
+        (second - first) / np.ptp(wave), abs=5e-3
+    )

@@ -72,14 +72,14 @@ def systolic_points(
         onset = _onset(beat, light, usual)
         to_onset = xp.exp(1j * beat.rates * onset)
         wave = beat.filtered(to_onset * light, POINTS)
-    since, pulse = beat.period * PHASES + 0 * onset, xp.ptp(wave, axis=-1, keepdims=True)
+    since, pulse = beat.period * PHASES, xp.ptp(wave, axis=-1, keepdims=True)
     depth = (wave.max(axis=-1, keepdims=True) - wave) / pulse
-    bend, jerk = (
+    level, bend, jerk = (
         beat.filtered(to_onset * (1j * beat.rates * usual) ** order * heavy, POINTS) / pulse
-        for order in (2, 3)
+        for order in (0, 2, 3)
     )
     notch = usual * _notch(since / usual, depth, bend)
-    split = notch * _split(since / notch, depth, jerk)
+    split = notch * _split(since / notch, depth, level, jerk)
     early, early_time = _highest(since, wave, 0, split)
     late, late_time = _highest(since, wave, split, notch)
     times = (beat.t[..., :1] + (onset + x) % beat.period for x in (early_time, late_time, notch))
@@ -106,24 +106,30 @@ def _notch(time: Numbers, depth: Numbers, bend: Numbers) -> Numbers:
     The dip between P1 and P2 may be as sharp, but the pressure stays higher after it.
     """
     xp = namespace(time, depth)
-    later = xp.where(time < 1.6, depth, 1)[..., ::-1]
-    fallen = xp.minimum.accumulate(later, axis=-1)[..., ::-1]
+    fallen = _least_after(xp.where(time < 1.6, depth, 1))
     evidence = (bend.clip(0) + 0.5) * xp.exp(2 * fallen)
     return _mean(time, (evidence * _window(time, 0.55, 0.95, 1.1, 1.7)) ** 4)
 
 
-def _split(time: Numbers, depth: Numbers, jerk: Numbers) -> Numbers:
+def _split(time: Numbers, depth: Numbers, level: Numbers, jerk: Numbers) -> Numbers:
     """The time that parts early from late systole, as a share of ejection.
 
     It is the early shoulder if the wave peaks late, and the late shoulder if it peaks early.
     """
     xp = namespace(time, depth)
-    first = ((jerk.clip(0) + 15) * _window(time, 0.1, 0.26, 0.3, 0.68)) ** 3
+    # A dip between two peaks settles where the first one ends, however round that is.
+    systolic = _ramp(time, 0.9, 1.1) - level
+    sides = xp.minimum.accumulate(systolic, axis=-1), _least_after(systolic)
+    dip = (systolic - xp.maximum(*sides)) * _window(time, 0.2, 0.35, 0.62, 0.8)
+    usual = 30 * _window(time, 0.1, 0.26, 0.26, 0.44)  # about when the heart's outflow peaks
+    first = (jerk.clip(0) * _window(time, 0.1, 0.26, 0.3, 0.68) + usual + 5000 * dip) ** 3
     second = (((-jerk).clip(0) + 15) * _window(time, 0.35, 0.68, 0.72, 0.98)) ** 3
     early, late = _mean(time, first), _mean(time, second)
     peak = _mean(time, xp.exp(-depth.clip(0, 0.5) / 0.01) * _window(time, -1, 0, 0.9, 1.1))
-    # A peak in mid-systole belongs with the shoulder that is nearer to it in height.
-    lateness = peak + 0.3 * (_mean(depth, first) - _mean(depth, second))
+    # A peak in mid-systole belongs with the shoulder that is nearer to it in height, and
+    # one that follows a dip is the second.
+    lateness = peak + 0.2 * _mean(depth, first) - 0.3 * _mean(depth, second)
+    lateness += 8 * (dip * _ramp(peak - time, 0, 0.1)).max(axis=-1, keepdims=True)
     return late + (early - late) * _ramp(lateness, 0.41, 0.55)
 
 
@@ -138,6 +144,10 @@ def _highest(
     values = before + (place - index) * (after - before)
     best = values.argmax(axis=-1)[..., None]
     return xp.take_along_axis(values, best, -1), xp.take_along_axis(times, best, -1)
+
+
+def _least_after(values: Numbers) -> Numbers:
+    return namespace(values).minimum.accumulate(values[..., ::-1], axis=-1)[..., ::-1]
 
 
 def _mean(values: Numbers, weights: Numbers) -> Numbers:
