@@ -132,10 +132,14 @@ def linearise(block: Block, given: ImplicitCells, area: Array, velocity: Array) 
     constant = carry * lost - static - velocity * velocity / 2
     swelling = Linear(give * constant, give * (0.5 - carry), give * (0.5 + carry))
 
+    # An idle slot keeps its velocity for ever, so that must act on nothing: else its cotangent
+    # would have no periodic state.
+    carried = is_cell * area * velocity
+
     def flow(side: float) -> Linear:
         per_swelling = weight * velocity - conductance * by_area + side * given.speed
         return Linear(
-            area * velocity - conductance * lost + per_swelling * swelling.constant,
+            carried - conductance * lost + per_swelling * swelling.constant,
             per_swelling * swelling.before + conductance,
             per_swelling * swelling.after - conductance,
         )
