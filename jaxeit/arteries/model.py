@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 
 import equinox as eqx
 import jax
@@ -17,8 +18,10 @@ from jaxeit.arteries.network import Network, Site, locate_all
 from jaxeit.arteries.periodic import Search
 from jaxeit.arteries.planning import Range
 from jaxeit.arteries.scheme import State, precision
+from jaxeit.arteries.steepening import sufficient_refinement
 from jaxeit.arteries.waveforms import Waveforms
 from jaxeit.backend.arrays import (
+    Floats,
     Numbers,
     as_numbers,
     is_traced,
@@ -26,7 +29,13 @@ from jaxeit.backend.arrays import (
     require_counts,
     require_positive,
 )
-from jaxeit.backend.model import ForwardModel, compiled, inside_transformation, transformable
+from jaxeit.backend.model import (
+    ForwardModel,
+    compiled,
+    inside_transformation,
+    outside_transformation,
+    transformable,
+)
 from jaxeit.backend.progress import progress
 
 MAX_TRANSIENT_SAMPLES = 10**8  # over all sites
@@ -47,7 +56,8 @@ class Arteries(ForwardModel):
         sites: where to sample: labels, for mid-vessel, or (label, position from 0 to 1). By
             default, the middle of every vessel in order.
         samples: for each beat; by default as many as resolve the waves.
-        accuracy: the RMS error in pressure to aim for, as a share of the pulse pressure.
+        accuracy: the RMS error in pressure to aim for, as a share of the pulse pressure. Where
+            waves may steepen, the constructor tries finer grids until it is met.
         stiffness, resistance, inflow: the least and greatest factors, as in `Network.scaled`.
         heart_rate: the least and greatest, in beats a minute; by default within 5% of the given.
         tolerance: how closely the beat must repeat, as a share of the pulse pressure.
@@ -104,9 +114,12 @@ class Arteries(ForwardModel):
             checks.require_valid(other)
         places = locate_all(network.topology, network.labels if sites is None else sites)
         extremes = [*planning.corners(network, **ranges), *serving]
-        grid = planning.plan(network, accuracy, extremes, places, samples, refinement, implicit)
+        grid, steep = planning.plan(network, accuracy, extremes, places, samples, implicit)
+        search = Search(planning.refined(grid, 1), float(tolerance), int(max_beats))
+        if steep:
+            refinement *= sufficient_refinement(partial(_trial, search, steep), accuracy)
+        self.search = search._replace(grid=planning.refined(grid, refinement))
         self.heart_rate = ranges["heart_rate"]
-        self.search = Search(grid, float(tolerance), int(max_beats))
 
     @property
     def grid(self) -> Grid:
@@ -191,6 +204,15 @@ class Arteries(ForwardModel):
             )
         if not is_traced(network):
             checks.require_valid(network)
+
+
+def _trial(search: Search, networks: Sequence[Network], refinement: int) -> Floats | None:
+    """(networks, sites, T) pressures; None if the grid would be too large."""
+    try:
+        search = search._replace(grid=planning.refined(search.grid, refinement))
+    except ValueError:
+        return None
+    return np.array([outside_transformation(_periodic, search, x).pressure for x in networks])
 
 
 def _periods(

@@ -1,0 +1,72 @@
+"""Waves that steepen on their way grow harmonics that a grid planned for small waves may miss."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxeit.backend.arrays import Floats
+
+HARMONICS = 256
+MOST_REFINED = 16
+STEEPEST = 20  # vessels that are looked at
+
+
+def error_growth(swing: Floats, slowed: Floats, relaxation: Floats, blur: float) -> float:
+    """Roughly, the factor by which the new harmonics raise the error of dispersion.
+
+    Each wave is distorted as a simple wave would be, whose crest outruns its foot by 5/4 of the
+    swing, over the time that it has been on its way. Times are in beats.
+
+    Args:
+        swing: (harmonics, positions, vessels) small waves' heads over the wave speed's square.
+        slowed: their derivative by the share by which all waves are slowed.
+        relaxation: (vessels,) the walls' viscous time constant.
+    """
+    count = max(HARMONICS, len(swing))
+    times, rates = np.arange(2 * count) / (2 * count), 2 * np.pi * np.arange(count + 1)[:, None]
+    sizes = abs(swing[1:])
+    travel = abs(slowed[1:]).sum(axis=(0, 1)) / (
+        rates[1 : len(swing)] * sizes.sum(axis=1) + 1e-300
+    ).sum(axis=0)
+    vessels = np.argsort(-travel * sizes.sum(axis=(0, 1)))[:STEEPEST]
+    largest = swing[:, sizes.sum(axis=0).argmax(axis=0)[vessels], vessels]
+    travel, relaxation = travel[vessels], relaxation[vessels]
+
+    waves = np.fft.irfft(largest * (rates[: len(swing)] > 0), 2 * count, axis=0, norm="forward")
+    arrivals = times[:, None] - 1.25 * travel * waves
+    steep = [np.interp(times, *pair, period=1) for pair in zip(arrivals.T, waves.T, strict=True)]
+    before, after = (abs(np.fft.rfft(x, axis=0)) for x in (waves, np.transpose(steep)))
+    after = before + (after - before) / (1 + rates**2 * relaxation * travel / 2)
+    lag = np.minimum(travel * rates**3 * blur**2 / 6, 1)
+    return float(np.linalg.norm(after * lag) / np.linalg.norm(before * lag))
+
+
+def sufficient_refinement(pressures: Callable[[int], Floats | None], accuracy: float) -> int:
+    """Double a grid until its error, judged from the one before, is within the accuracy.
+
+    Args:
+        pressures: (..., sites, T) for a refinement; None if that grid would be too large.
+    """
+    factor, coarse, change, error = 1, pressures(1), np.nan, np.inf
+    while factor < MOST_REFINED and (fine := pressures(2 * factor)) is not None:
+        if np.isnan(fine).all():  # the call will say why
+            return factor
+        pulses = np.ptp(fine, axis=-1)
+        pulses = np.maximum(pulses, pulses.max(axis=-1, keepdims=True) / 2)
+        changes = np.nan_to_num(np.std(fine - coarse, axis=-1), nan=np.inf) / pulses
+        earlier, change = change, np.nanmax(changes)
+        if 4 / 3 * change <= accuracy:
+            return factor
+        # A doubling quarters the error of a smooth wave, and only halves that of a shock.
+        gain = np.clip(earlier / change, 2, 4) if np.isfinite(earlier + change) else 2
+        factor, coarse, error = 2 * factor, fine, change / (gain - 1)
+        if error <= accuracy:
+            return factor
+    size = f": their error is about {error:.1%} of the pulse pressure" if error < 1 else ""
+    warnings.warn(
+        f"The waves steepen towards a shock, and no grid within the limits resolves them{size}. "
+        "A viscous wall would smooth them.",
+        stacklevel=4,
+    )
+    return factor
