@@ -40,14 +40,16 @@ def resampled(result: je.Waveforms, waves: Floats, times: Floats) -> Floats:
     return np.array([np.interp(times, result.t, wave, period=period) for wave in waves])
 
 
-def against_reference(name: str, data: Path) -> tuple[Row, je.Waveforms, Any]:
+def against_reference(
+    name: str, data: Path, implicit: bool = False
+) -> tuple[Row, je.Waveforms, Any]:
     """The errors at the worst site, as shares of the reference's swing; the run; the reference."""
     table = np.genfromtxt(data / "reference" / f"{name}.csv", delimiter=",", names=True)
     columns = [each.removesuffix("_P_Pa") for each in table.dtype.names or () if "_P_Pa" in each]
     network = je.read_network(data / "networks" / f"{name}.yaml")
     sites = [SITES.get(column, (column, 0.5)) for column in columns]
     outlets = [(network.labels[v], 1.0) for v in np.flatnonzero(network.compliance)]
-    result = je.Arteries(network, sites=[*sites, *outlets])(network).check()
+    result = je.Arteries(network, sites=[*sites, *outlets], implicit=implicit)(network).check()
 
     row: Row = {"network": name, "sites": len(sites)}
     for quantity, suffix in ("pressure", "P_Pa"), ("flow", "Q_m3_per_s"):
@@ -115,13 +117,14 @@ def grid_errors(data: Path) -> Iterator[Row]:
         yield {"network": name, "beats": int(coarse.beats), "pressure_error": float(errors.max())}
 
 
-def gradient_errors(network: je.Network) -> Row:
+def gradient_errors(network: je.Network, accuracy: float = 2e-3) -> Row:
     """Of the default model's gradient, as each kind of parameter grows by random shares.
 
     The central differences are taken between beats that repeat to 1e-10, since a difference
     quotient magnifies what is left of the residual.
     """
-    model, exact = je.Arteries(network), je.Arteries(network, tolerance=1e-10)
+    model = je.Arteries(network, accuracy=accuracy)
+    exact = je.Arteries(network, accuracy=accuracy, tolerance=1e-10)
     random = np.random.default_rng(0)
 
     @jax.jit
@@ -139,7 +142,7 @@ def gradient_errors(network: je.Network) -> Row:
                 for x in (change, -change)
             )
             up, down = (loss(jax.tree.unflatten(structure, each), exact) for each in moved)
-            name = jax.tree_util.keystr(path).split(".")[-1]
+            name = jax.tree_util.keystr(path).removeprefix(".")
             errors[name] = float(abs(2 * (slope * change).sum() / (up - down) - 1))
     return errors
 
@@ -165,6 +168,7 @@ def main() -> None:
     }
     results: dict[str, Any] = {
         "reference": [row for row, *_ in runs.values()],
+        "implicit": [against_reference(name, options.data, True)[0] for name in NETWORKS],
         "carotid_3d": carotid_against_3d(options.data),
         "single_pulse": single_pulse(),
     }

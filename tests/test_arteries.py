@@ -7,7 +7,7 @@ import pytest
 import jaxeit as je
 from experiments import pulse_waves
 from experiments.benchmarks.numpy_arteries import numpy_beat
-from jaxeit.arteries.circuit import Circuit
+from jaxeit.arteries.circuit import ArterialCircuit
 from jaxeit.arteries.small_waves import small_waves
 from jaxeit.arteries.wall import wall_at
 
@@ -98,7 +98,7 @@ def test_small_waves_match_transmission_lines(mixed):
     result = model(uniform).check()
     means = np.stack([inlet.means(len(result.t), 0.8) for inlet in inlets], axis=1)
     spectra = np.fft.rfft(means, axis=0, norm="forward")[:8]
-    heads = small_waves(Circuit.of(uniform, 8), spectra, np.pi * radii**2).head
+    heads = small_waves(ArterialCircuit.of(uniform, 8), spectra, np.pi * radii**2).head
     expected = uniform.density * np.fft.irfft(heads, len(result.t), axis=0, norm="forward")
     errors = by_position(result.pressure) - np.moveaxis(expected, 0, -1)
     assert abs(errors).max() < 5e-3 * np.ptp(expected)

@@ -16,7 +16,7 @@ from jax import Array
 
 from jaxeit.arteries.couplings import CouplingState, End, implicit_weight
 from jaxeit.arteries.expansions import expansion_losses
-from jaxeit.arteries.grid import Block
+from jaxeit.arteries.grid import VesselBlock
 from jaxeit.arteries.losses import Blood, PlacedLoss
 from jaxeit.arteries.maccormack import probed
 from jaxeit.arteries.network import Network
@@ -83,7 +83,7 @@ class Linearised(NamedTuple):
     static: Array
 
 
-def discretise(block: Block, network: Network, wall: Wall) -> ImplicitCells:
+def discretise(block: VesselBlock, network: Network, wall: Wall) -> ImplicitCells:
     vessel, (start, end) = block.vessel, block.edges
     step = network.period / block.grid.steps
     length = network.length[vessel] * np.where(block.is_cell, end - start, 1)
@@ -112,7 +112,7 @@ def discretise(block: Block, network: Network, wall: Wall) -> ImplicitCells:
     )
 
 
-def linearise(block: Block, given: ImplicitCells, area: Array, velocity: Array) -> Linearised:
+def linearise(block: VesselBlock, given: ImplicitCells, area: Array, velocity: Array) -> Linearised:
     weight, is_cell = implicit_weight(1 / block.grid.steps), block.is_cell.astype(area.dtype)
     viscous_drag = given.drag / area
     jet = jnp.where(velocity > 0, given.forward_loss, given.backward_loss) * abs(velocity)
@@ -148,7 +148,7 @@ def linearise(block: Block, given: ImplicitCells, area: Array, velocity: Array) 
 
 
 def at_free_ends(
-    block: Block, given: ImplicitCells, cells: Linearised, area: Array, velocity: Array
+    block: VesselBlock, given: ImplicitCells, cells: Linearised, area: Array, velocity: Array
 ) -> tuple[Array, Array, Array]:
     """Estimates from the last cells: the outward flow, the static head, and A / A0."""
     ends = block.ends
@@ -175,7 +175,7 @@ def settled(flow: Array, total: Array, end: End) -> tuple[Array, Array]:
 
 
 def face_heads(
-    block: Block, cells: Linearised, faces: Indices, conductances: Array, sources: Array
+    block: VesselBlock, cells: Linearised, faces: Indices, conductances: Array, sources: Array
 ) -> Array:
     """(faces,) total heads, when these faces also lose `conductance * head - source`."""
     entering, leaving = cells.entering, cells.leaving
@@ -186,7 +186,7 @@ def face_heads(
 
 
 def correct(
-    block: Block, cells: Linearised, area: Array, velocity: Array, heads: Array
+    block: VesselBlock, cells: Linearised, area: Array, velocity: Array, heads: Array
 ) -> tuple[tuple[Array, Array], Array, list[Array]]:
     """The next area and velocity; the faces' flows; and the probes' flow, head and viscous head."""
     swelling = cells.swelling(heads)
@@ -202,7 +202,7 @@ def correct(
 
 
 def _placed_losses(
-    block: Block, given: ImplicitCells, area: Array, velocity: Array
+    block: VesselBlock, given: ImplicitCells, area: Array, velocity: Array
 ) -> tuple[Indices, Array, Array, Array]:
     """Their cells; the heads that they take; and those heads' slopes by velocity and by area."""
     places = [(each.vessel, each.position) for each in given.losses]

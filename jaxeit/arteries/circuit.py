@@ -41,7 +41,7 @@ class Drive(NamedTuple):
     wave: Numbers
 
 
-class Circuit(NamedTuple):
+class ArterialCircuit(NamedTuple):
     """Attributes:
     plain: the network without its variations.
     factors: (3, vessels) what those do to each one's resistance, inertance and compliance.
@@ -54,7 +54,7 @@ class Circuit(NamedTuple):
     drives: tuple[Drive, ...]
 
     @staticmethod
-    def of(network: Network, samples: int) -> "Circuit":
+    def of(network: Network, samples: int) -> "ArterialCircuit":
         """With so many samples of each drive."""
         topology, xp, count = network.topology, namespace(network), len(network.topology)
         loads, drives = [_beds(network)], []
@@ -84,7 +84,7 @@ class Circuit(NamedTuple):
             add(end, coupling, afterload)
         ends, *values = zip(*loads, strict=True)
         plain = dataclasses.replace(network, variations=())
-        return Circuit(
+        return ArterialCircuit(
             plain,
             _factors(network, plain),
             Loads(np.concatenate(ends), *map(xp.concatenate, values)),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxeit.arteries.circuit import Circuit
+from jaxeit.arteries.circuit import ArterialCircuit
 from jaxeit.arteries.expansions import jet_loss
 from jaxeit.arteries.losses import Blood
 from jaxeit.arteries.network import Network
@@ -37,7 +37,7 @@ class Demand(NamedTuple):
 
 
 def demand_of(diseased: Network, accuracy: float) -> Demand:
-    circuit = Circuit.of(diseased, 4 * MAX_HARMONICS)
+    circuit = ArterialCircuit.of(diseased, 4 * MAX_HARMONICS)
     network, spectra = circuit.plain, _spectra(circuit, accuracy)
     middle = wall_at(network)
     area, added = middle.rest_area, _loss_resistance(diseased, circuit, spectra)
@@ -84,7 +84,7 @@ def demand_of(diseased: Network, accuracy: float) -> Demand:
     return Demand(blur, fastest, typical, steepening)
 
 
-def _loss_resistance(network: Network, circuit: Circuit, spectra: Floats) -> Floats:
+def _loss_resistance(network: Network, circuit: ArterialCircuit, spectra: Floats) -> Floats:
     """(vessels,) the resistances that lose about as much as the losses do at the peak flow."""
     added, area = np.zeros(len(network.topology)), wall_at(circuit.plain).rest_area
     jets, blood = jet_loss(network), Blood(network.density, network.viscosity)
@@ -99,7 +99,7 @@ def _loss_resistance(network: Network, circuit: Circuit, spectra: Floats) -> Flo
     return added
 
 
-def _spectra(circuit: Circuit, accuracy: float) -> Floats:
+def _spectra(circuit: ArterialCircuit, accuracy: float) -> Floats:
     """(harmonics, drives) up to where the rest is a small part of the error allowed."""
     signals = np.stack([each.wave for each in circuit.drives], axis=1)
     spectra = np.fft.rfft(signals, axis=0, norm="forward")[:MAX_HARMONICS]

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxeit.arteries.grid import Block
+from jaxeit.arteries.grid import VesselBlock
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.wall import EVERY, shape_at
 from jaxeit.backend.arrays import Floats, Indices, Numbers, namespace
@@ -52,7 +52,7 @@ def jet_loss(network: Network) -> Floats:
 
 
 def expansion_losses(
-    block: Block, network: Network, radii: tuple[Numbers, Numbers, Numbers]
+    block: VesselBlock, network: Network, radii: tuple[Numbers, Numbers, Numbers]
 ) -> tuple[Array, Array, Array]:
     """(slots,) the head lost over the velocity's square, for forward and for backward flow; and
     the length to add for friction.
@@ -119,7 +119,7 @@ def _beyond(network: Network, radii: Numbers) -> Numbers:
     return xp.where(topology.opposite >= 0, radii[topology.opposite], own)
 
 
-def _upstream(block: Block, side: int) -> Indices:
+def _upstream(block: VesselBlock, side: int) -> Indices:
     """(slots,) the cell that such flow comes from, if in line in the block; else its own."""
     topology, slots = block.grid.topology, np.arange(len(block.vessel))
     count = len(topology)
@@ -129,7 +129,7 @@ def _upstream(block: Block, side: int) -> Indices:
     return np.where(np.roll(block.is_cell, side), slots - side, np.where(is_in_line, across, slots))
 
 
-def _stretches(block: Block, network: Network) -> Numbers:
+def _stretches(block: VesselBlock, network: Network) -> Numbers:
     """(slots,) the share of its vessel that the cell's lesion takes; 1 outside any."""
     shares = np.ones(len(block.vessel))
     for each in network.lesions:

@@ -78,9 +78,9 @@ class Grid:
         return np.isin(np.arange(len(self.cells)), self.implicit)
 
     @cached_property
-    def blocks(self) -> tuple["Block", "Block"]:
+    def blocks(self) -> tuple["VesselBlock", "VesselBlock"]:
         """The explicit one, and the implicit one. Either may be empty."""
-        return Block(self, ~self.is_implicit), Block(self, self.is_implicit)
+        return VesselBlock(self, ~self.is_implicit), VesselBlock(self, self.is_implicit)
 
     @cached_property
     def vessel(self) -> Indices:
@@ -115,7 +115,7 @@ class Grid:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class VesselBlock:
     """The slots of the vessels that are its `members`, a mask over all vessels."""
 
     grid: Grid

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 
 from jaxeit.arteries.couplings import CouplingState, End
-from jaxeit.arteries.grid import Block
+from jaxeit.arteries.grid import VesselBlock
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.ports import Port
 from jaxeit.arteries.wall import Wall, friction, head_of, potential, rest_pressure, wall_at
@@ -54,7 +54,7 @@ class Arriving(NamedTuple):
     carried: Array
 
 
-def discretise(block: Block, network: Network, wall: Wall, speed: Numbers) -> ExplicitCells:
+def discretise(block: VesselBlock, network: Network, wall: Wall, speed: Numbers) -> ExplicitCells:
     """For the slots' wall, and each vessel's speed of a cell in a step."""
     ends, vessel = block.ends, block.vessel
     root = wall.root - potential(network, vessel, block.position) / wall.stiffness
@@ -72,7 +72,7 @@ def discretise(block: Block, network: Network, wall: Wall, speed: Numbers) -> Ex
 
 
 def predict(
-    block: Block, given: ExplicitCells, area: Array, velocity: Array
+    block: VesselBlock, given: ExplicitCells, area: Array, velocity: Array
 ) -> tuple[Array, Array, list[Array], Arriving]:
     """The area; the velocity after friction; and the flow and head at the inner faces."""
     ends, dtype = block.ends, area.dtype
@@ -110,7 +110,7 @@ def predict(
     )
 
 
-def junction_heads(block: Block, arriving: Arriving) -> list[Array]:
+def junction_heads(block: VesselBlock, arriving: Arriving) -> list[Array]:
     """The total head at each branch of the junctions where only explicit vessels meet."""
     heads = []
     for branches in block.ends.junctions:
@@ -148,7 +148,7 @@ def meet(
 
 
 def correct(
-    block: Block,
+    block: VesselBlock,
     given: ExplicitCells,
     cells: tuple[Array, Array],
     faces: list[Array],
@@ -166,7 +166,7 @@ def correct(
     return (cells[0] - is_cell * _change(flows), cells[1] - is_cell * _change(heads)), [flow, head]
 
 
-def probed(block: Block, faces: Array) -> tuple[Array, Array]:
+def probed(block: VesselBlock, faces: Array) -> tuple[Array, Array]:
     """The values at the faces, and those at the block's probes."""
     before, weight = block.probe_faces
     if not len(before):

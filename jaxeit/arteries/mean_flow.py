@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.sparse.linalg import cg
 
-from jaxeit.arteries.circuit import Circuit
+from jaxeit.arteries.circuit import ArterialCircuit
 from jaxeit.arteries.couplings import CouplingState
 from jaxeit.arteries.fixed_point import SlowMode
 from jaxeit.arteries.grid import Grid
@@ -27,7 +27,7 @@ SLOWEST = 1e3  # beats: a network that drains more slowly has no useful periodic
 def first_guess(grid: Grid, network: Network) -> tuple[State, State, SlowMode]:
     """The state to start from; the head that a unit of each entry stands for; and the slow mode,
     in those heads."""
-    circuit, topology = Circuit.of(network, SAMPLES), network.topology
+    circuit, topology = ArterialCircuit.of(network, SAMPLES), network.topology
     loads, middle = circuit.loads, wall_at(circuit.plain)
 
     # Each load's compliance has a node of its own, after those of the network.

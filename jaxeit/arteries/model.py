@@ -39,6 +39,7 @@ from jaxeit.backend.model import (
 from jaxeit.backend.progress import progress
 
 MAX_TRANSIENT_SAMPLES = 10**8  # over all sites
+MAX_TRIED = 10**8  # cells times steps, up to which the constructor refines a grid unasked
 
 _periodic = compiled(runs.periodic)
 _next_beat = compiled(runs.next_beat)
@@ -208,10 +209,11 @@ class Arteries(ForwardModel):
 
 def _trial(search: Search, networks: Sequence[Network], refinement: int) -> Floats | None:
     """(networks, sites, T) pressures; None if the grid would be too large."""
-    try:
-        search = search._replace(grid=planning.refined(search.grid, refinement))
-    except ValueError:
+    grid = search.grid
+    work, recorded = sum(grid.cells) * grid.steps * refinement**2, len(grid.sites) * grid.steps
+    if work > MAX_TRIED or recorded * refinement > planning.MAX_RECORDED:
         return None
+    search = search._replace(grid=planning.refined(grid, refinement))
     return np.array([outside_transformation(_periodic, search, x).pressure for x in networks])
 
 

@@ -1,8 +1,8 @@
 """Choose the cells and the time step from an accuracy, and the parameters a model must serve.
 
 Time is measured in beats here, since a model takes the same number of steps at any heart rate.
-MacCormack's scheme needs cells that a wave takes at least a step to cross. The box scheme has no such
-limit, and errs by half as much for the same blur, but each of its cells costs more.
+MacCormack's scheme needs cells that a wave takes at least a step to cross. The box scheme has no
+such limit, and errs by half as much for the same blur, but each of its cells costs more.
 """
 
 import dataclasses
@@ -64,7 +64,10 @@ def plan(
         """If implicit, and if explicit."""
         transits = [1 / (x.typical * np.hypot(x.blur, 1 / steps)) for x in demands]
         wanted = np.ceil(np.max(transits, axis=0))
-        boxes = np.maximum(np.minimum(wanted, np.round(steps / middling)), fewest_boxes)
+        boxes = np.maximum(np.minimum(wanted, steps / middling), fewest_boxes)
+        boxes = np.where(
+            boxes > 3, 2 * np.round(boxes / 2), np.round(boxes)
+        )  # a face at mid-vessel
         return boxes, np.clip(wanted, np.maximum(fewest, 2), np.floor(steps / fastest))
 
     def cost(steps: float) -> float:
@@ -105,13 +108,13 @@ def plan(
 
 
 def refined(grid: Grid, factor: int) -> Grid:
-    """With so many times the cells and the steps, and the same samples; or an error if too large."""
+    """With so many times the cells and the steps, and the same samples, unless that is too large."""
     cells, steps, sites = factor * sum(grid.cells), factor * grid.steps, len(grid.sites)
     if cells * steps > MAX_CELL_STEPS or sites * steps > MAX_RECORDED:
         raise ValueError(
             f"A beat would take {steps:,} steps, on {cells:,} cells and {sites:,} sites. The "
-            f"limits are {MAX_CELL_STEPS:.0e} steps times cells, and {MAX_RECORDED:.0e} steps times "
-            "sites. Ask for less accuracy, narrower ranges, or fewer sites or samples."
+            f"limits are {MAX_CELL_STEPS:.0e} steps times cells, and {MAX_RECORDED:.0e} steps "
+            "times sites. Ask for less accuracy, narrower ranges, or fewer sites or samples."
         )
     return dataclasses.replace(
         grid,

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxeit.arteries.couplings import Coupling, CouplingState, End, Relation
-from jaxeit.arteries.grid import Block
+from jaxeit.arteries.grid import VesselBlock
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.outlets import Drain, Reflection
 from jaxeit.arteries.wall import Wall, datum, potential, rest_pressure, wall_at
@@ -85,7 +85,7 @@ class Port(eqx.Module):
         return 2 * self.root[1] * flow**2 >= root**5
 
 
-def ports(block: Block, network: Network) -> Iterator[tuple[Port, Numbers | None]]:
+def ports(block: VesselBlock, network: Network) -> Iterator[tuple[Port, Numbers | None]]:
     """Each with its (steps, ends) signal. Their couplings are not yet `prepared`."""
     start, steps = block.ends.free.start, block.grid.steps
     for count, coupling, signal in _stacks(block, network):
@@ -117,7 +117,7 @@ def port_at(
     )
 
 
-def _stacks(block: Block, network: Network) -> Iterator[tuple[int, Coupling, Numbers | None]]:
+def _stacks(block: VesselBlock, network: Network) -> Iterator[tuple[int, Coupling, Numbers | None]]:
     topology, xp = network.topology, namespace(network)
 
     def closed(is_of_kind: np.ndarray) -> Indices:

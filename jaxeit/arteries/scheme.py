@@ -19,7 +19,7 @@ from jax import Array, lax
 from jaxeit.arteries import box, maccormack
 from jaxeit.arteries.couplings import CouplingState
 from jaxeit.arteries.failures import Cause
-from jaxeit.arteries.grid import Block, Grid
+from jaxeit.arteries.grid import VesselBlock, Grid
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.ports import Clock, Port, ports
 from jaxeit.arteries.wall import Wall, wall_at
@@ -91,7 +91,7 @@ def speed_unit(grid: Grid, network: Network) -> Array:
     return jnp.where(grid.is_implicit, 1, speed) if grid.implicit else speed
 
 
-def slot_walls(slots: Grid | Block, network: Network) -> Wall:
+def slot_walls(slots: Grid | VesselBlock, network: Network) -> Wall:
     """(slots,) Idle slots are so wide that no neighbour's flow could empty them."""
     wall = wall_at(network, slots.vessel, slots.position)
     return wall._replace(root=wall.root + ~slots.is_cell)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.sparse.linalg import spsolve
 
-from jaxeit.arteries.circuit import Circuit
+from jaxeit.arteries.circuit import ArterialCircuit
 from jaxeit.arteries.wall import datum, wall_at, wall_damping
 from jaxeit.backend.arrays import Floats
 
@@ -25,7 +25,11 @@ class Harmonics(NamedTuple):
 
 
 def small_waves(
-    circuit: Circuit, spectra: Floats, area: Floats, delay: complex = 0, added: Floats | float = 0
+    circuit: ArterialCircuit,
+    spectra: Floats,
+    area: Floats,
+    delay: complex = 0,
+    added: Floats | float = 0,
 ) -> Harmonics:
     """Heads above each vessel's pressure at rest, and flows, at the start, middle and end.
 

@@ -48,8 +48,9 @@ def sufficient_refinement(pressures: Callable[[int], Floats | None], accuracy: f
     Args:
         pressures: (..., sites, T) for a refinement; None if that grid would be too large.
     """
-    factor, coarse, change, error = 1, pressures(1), np.nan, np.inf
+    factor, coarse, change, error = 1, None, np.nan, np.inf
     while factor < MOST_REFINED and (fine := pressures(2 * factor)) is not None:
+        coarse = pressures(1) if coarse is None else coarse
         if np.isnan(fine).all():  # the call will say why
             return factor
         pulses = np.ptp(fine, axis=-1)
@@ -63,10 +64,10 @@ def sufficient_refinement(pressures: Callable[[int], Floats | None], accuracy: f
         factor, coarse, error = 2 * factor, fine, change / (gain - 1)
         if error <= accuracy:
             return factor
-    size = f": their error is about {error:.1%} of the pulse pressure" if error < 1 else ""
+    size = f"Their error is about {error:.1%} of the pulse pressure. " if error < 1 else ""
     warnings.warn(
-        f"The waves steepen towards a shock, and no grid within the limits resolves them{size}. "
-        "A viscous wall would smooth them.",
-        stacklevel=4,
+        f"The waves steepen so much that the grid may miss the accuracy. {size}Compare with "
+        "refinement=2, or give the walls a viscosity, which smooths a shock.",
+        stacklevel=3,
     )
     return factor
