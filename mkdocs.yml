@@ -39,6 +39,7 @@ nav:
       - docs/networks.md
       - docs/network-files.md
       - docs/arteries.md
+      - docs/adult.md
       - docs/waves.md
       - docs/personalise.md
   - Both:

@@ -117,7 +117,7 @@ class Adult(eqx.Module):
             if name not in known:
                 known[name] = ageing.spread(name, known).at(shifts.get(name, 0.0))
             _require_within(name, known[name])
-            setattr(self, name, namespace(known[name]).broadcast_to(known[name], shape))
+            setattr(self, name, namespace(known[name]).broadcast_to(known[name], shape)[()])
         for name, values_, good, demand in _joint_limits(self):
             if not is_traced(good) and not np.all(good):
                 raise ValueError(f"The {name} is {values_[~good][0]:.4g}, but {demand}.")
