@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 import jaxeit as je
 from experiments import common
 from experiments.pulse_waves import resampled, rms
+from jaxeit.arteries.network import Site
 from jaxeit.arteries.wall import wall_at
 from jaxeit.backend.arrays import Floats
 
@@ -52,7 +53,8 @@ def read_subjects(data: Path) -> list[Subject]:
 
 
 def the_model() -> je.Arteries:
-    sites = [*COMPARED, *AORTA[1:], *(x for x in FEMORAL_CANDIDATES if x != ("a46", 0.0))]
+    sites: list[Site] = [*COMPARED, *AORTA[1:]]
+    sites += [place for place in FEMORAL_CANDIDATES if place != ("a46", 0.0)]
     return je.cohort_model(
         je.Adult.factorial(), sites=sites, samples=400, accuracy=5e-3, tolerance=1e-4
     )
@@ -98,7 +100,7 @@ def by_age_alone(model: je.Arteries, subject: Subject) -> Row:
     return row | {
         "wave_speed_m_per_s": je.pulse_wave_velocity(beat.t, carotid, femoral, path),
         "database_wave_speed_m_per_s": je.pulse_wave_velocity(
-            subject.t, *subject.pressure[[1, 3]], path
+            subject.t, subject.pressure[1], subject.pressure[3], path
         ),
         "augmentation_index": je.augmentation_index(beat.t, root),
         "database_augmentation_index": je.augmentation_index(subject.t, subject.pressure[0]),
