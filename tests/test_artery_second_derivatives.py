@@ -11,11 +11,11 @@ pytestmark = pytest.mark.slow
 FACTORS = np.array([1.02, 0.97])
 
 
-@pytest.fixture(scope="module")
-def pressure():
-    """From the factors for the stiffness and the resistance."""
+def tube(wall_viscosity):
+    """Its pressure, from factors for the stiffness and the resistance."""
     ends = {"inlet": je.HalfSine(1e-5), "outlet": je.Windkessel(2e8, 1e9, 4e-10)}
-    network = je.build_network([je.Vessel("a", 0, 1, length=0.3, radius=4e-3, modulus=7e5, **ends)])
+    wall = {"radius": 4e-3, "modulus": 7e5, "wall_viscosity": wall_viscosity}
+    network = je.build_network([je.Vessel("a", 0, 1, length=0.3, **wall, **ends)])
     model = je.Arteries(network, samples=10, accuracy=0.03, tolerance=1e-11)
 
     def run(factors, beats=None):
@@ -30,8 +30,10 @@ def differences(function):
     return np.array([function(FACTORS + x) - function(FACTORS - x) for x in steps]) / 2e-5
 
 
-@pytest.mark.parametrize("beats", [None, 2])
-def test_the_gradient_of_a_fisher_matrix(pressure, beats):
+@pytest.mark.parametrize(("wall_viscosity", "beats"), [(1e3, None), (0, 2)])
+def test_the_gradient_of_a_fisher_matrix(wall_viscosity, beats):
+    pressure = tube(wall_viscosity)
+
     @jax.jit
     @jax.value_and_grad
     def information(factors):
@@ -42,7 +44,9 @@ def test_the_gradient_of_a_fisher_matrix(pressure, beats):
     np.testing.assert_allclose(information(FACTORS)[1], expected, rtol=1e-5)
 
 
-def test_reverse_mode_twice(pressure):
+def test_reverse_mode_twice():
+    pressure = tube(0)
+
     @jax.jit
     @jax.value_and_grad
     def steepness(factors):

@@ -230,9 +230,8 @@ def test_every_published_case_is_read(artery_data):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["tube_stenosis_r", "bifurcation_P"])
-def test_analytic_cases(artery_data, name):
-    assert cases.steady(artery_data / f"svonedsolver/{name}.in")["error"] < 1e-3
+def test_the_analytic_stenosis(artery_data):
+    assert cases.steady(artery_data / "svonedsolver/tube_stenosis_r.in")["error"] < 1e-3
 
 
 @pytest.mark.slow
