@@ -123,7 +123,7 @@ def heart_loops(afterloads: Floats) -> tuple[list[Row], list[dict[str, Floats]]]
     for factor in afterloads:
         result = model(network.scaled(resistance=factor)).check()
         inside = {name: np.asarray(wave) for name, wave in result.inlets["aorta"].items()}
-        ejected, drained = np.mean(result.flow, axis=1) * network.period
+        ejected, drained = np.asarray(result.flow).mean(axis=1) * network.period
         stressed = inside["volume"] - heart.unstressed_volume
         corner = (inside["pressure"] / stressed).argmax()
         # Sunagawa's: the stroke volume is where the ventricle's line meets the arteries'.
@@ -148,7 +148,7 @@ def every_part() -> je.Network:
     times = np.linspace(0, 0.8, 9)
     squeeze = je.PressureTable(times, 6e3 * np.sin(np.pi * times / 0.8) ** 2)
     held = je.PressureTable(times, 1.1e4 + 300 * np.sin(2 * np.pi * times / 0.8))
-    law = je.OlufsenStiffness(3e5, -1350, 6e4)
+    law = je.OlufsenStiffness(3e5, -300, 6e4)
     rows: list[tuple[str, int, int, dict[str, Any]]] = [
         ("root", 0, 1, {"radius": [0.014, 0.015, 0.012], "inlet": je.Ventricle(valve_rate=0.3)}),
         ("trunk", 1, 2, {"radius": 0.01, "modulus": law, "wall_viscosity": 2e3, "length": 0.3}),

@@ -130,7 +130,8 @@ def gradient_errors(network: je.Network, accuracy: float = 2e-3) -> Row:
     @jax.jit
     def loss(network: je.Network, model: je.Arteries) -> jax.Array:
         result = model(network)
-        return ((result.pressure / 1e4) ** 2).mean() + (result.velocity**2).mean()
+        volumes = sum(1e4 * heart["volume"].mean() for heart in result.inlets.values())
+        return ((result.pressure / 1e4) ** 2).mean() + (result.velocity**2).mean() + volumes
 
     (leaves, structure), errors = jax.tree.flatten(network), {}
     for index, (path, slope) in enumerate(

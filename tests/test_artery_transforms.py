@@ -43,9 +43,11 @@ def moved(network, direction, step):
 
 
 def directions(network):
-    """For each leaf in turn, random shares of it."""
+    """For each leaf in turn, random shares of it. Those of no effect here are tested with the parts."""
     leaves, structure = jax.tree.flatten(network)
     for index, leaf in enumerate(leaves):
+        if not np.any(leaf) or leaf is network.expansion_loss:
+            continue
         parts = [0 * each for each in leaves]
         parts[index] = leaf * np.random.default_rng(index).uniform(0.2, 1, np.shape(leaf))
         yield structure.unflatten(parts)
@@ -198,7 +200,7 @@ def test_what_the_model_refuses(network, model):
         (lambda: je.Arteries(network, sites=["lift"]), "'lift'"),
         (lambda: je.Arteries(network, stiffness=2), "range"),
         (lambda: je.Arteries(network, samples=0), "samples"),
-        (lambda: je.Arteries(network.scaled(length={"side": 1e-7})), "'side' is so short"),
+        (lambda: je.Arteries(network, refinement=1000), "The limits are"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxeit.arteries.couplings import Coupling, Equivalent
+from jaxeit.arteries.couplings import Coupling, End, Equivalent
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.ports import port_at
 from jaxeit.arteries.wall import datum, friction, head_of, potential, wall_at
@@ -130,8 +130,8 @@ def _equivalent(
     area, times = port.wall.rest_area, np.arange(samples) * port.step
     flow, signal = (2 * position - 1) * USUAL_VELOCITY * area, coupling.signal(samples, port.period)
     end = port.end(flow, datum(network, vessel, position), area, times, signal)
-    found = coupling.equivalent(end, afterload)
     xp = namespace(network)
+    found = coupling.equivalent(End(*(xp.asarray(each, float) for each in end)), afterload)
     return Equivalent(xp.asarray(found.wave), found.is_flow, *map(xp.asarray, found[2:]))
 
 

@@ -167,10 +167,14 @@ class Coupling(Part):
         if not state:
             return (), ()
         weight = implicit_weight(end.step / end.period) if weight is None else weight
-        zero, count = jnp.zeros_like(end.flow), len(state)
+        count = len(state)
         rates, slope = jax.linearize(lambda *at: self.rates(*at, end), state, end.flow)
-        columns = [slope(tuple(zero + (i == j) for i in range(count)), zero) for j in range(count)]
-        by_flow = slope((zero,) * count, zero + 1)
+
+        def by(which: int) -> CouplingState:
+            *moves, flow = (jnp.full_like(x, i == which) for i, x in enumerate((*state, end.flow)))
+            return slope(tuple(moves), flow)
+
+        *columns, by_flow = map(by, range(count + 1))
         rows: list[list[Array]] = [
             [(i == j) - weight * end.step * columns[j][i] for j in range(count)]
             + [end.step * rates[i], end.step * by_flow[i]]
