@@ -200,7 +200,7 @@ def test_each_part_obeys_its_law(body):
     flows = result.flow.reshape(len(network.labels), 2, -1) * np.array([[-1], [1]])
     heads = result.pressure / 1060 + result.velocity**2 / 2
     for node in 1, 2, 8:
-        meeting = network.topology.ends.T == node
+        meeting = node == network.topology.ends.T
         assert abs(flows[meeting].sum(axis=0)).max() < 1e-9 * flows.max()
         assert np.ptp(heads[meeting.ravel()], axis=0).max() < 1e-8
 

@@ -19,7 +19,7 @@ from jax import Array, lax
 from jaxeit.arteries import box, maccormack
 from jaxeit.arteries.couplings import CouplingState
 from jaxeit.arteries.failures import Cause
-from jaxeit.arteries.grid import VesselBlock, Grid
+from jaxeit.arteries.grid import Grid, VesselBlock
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.ports import Clock, Port, ports
 from jaxeit.arteries.wall import Wall, wall_at
