@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.optimize import least_squares
 
 import jaxeit as je
 from experiments import common
 from experiments.pulse_waves import resampled, rms
+from jaxeit.arteries.anatomy import BED_SHARE
 from jaxeit.arteries.network import Site
 from jaxeit.arteries.wall import wall_at
 from jaxeit.backend.arrays import Floats
@@ -21,7 +23,7 @@ COMPARED = "aortic_root", "carotid", "brachial", "femoral"
 FEMORAL_CANDIDATES = ("a44", 0.0), ("a44", 0.5), ("a46", 0.0), ("a46", 0.25), ("a46", 0.5)
 AORTA = "aortic_root", "a27", "a39"
 AGES = np.arange(25, 76, 10)
-ARM_IMPEDANCES = 1, 2, 3
+PUBLISHED = np.ones(3)  # the arms' and the legs' impedance, and the beds' share
 SPACING = 0.002  # seconds between the database's samples
 INFLOW_ROWS = 500
 
@@ -61,24 +63,53 @@ def the_model() -> je.Arteries:
 
 
 def given_inflow(
-    model: je.Arteries,
-    person: je.Adult,
-    subject: Subject,
-    *,
-    same_mean: bool = False,
-    **values: Any,
+    model: je.Arteries, person: je.Adult, subject: Subject, beds: Floats | None = None
 ) -> Floats:
-    """(4, T) pressures at the subject's times. The beds are scaled, as the database's were, to the
-    person's mean pressure at this inflow; or to the subject's own mean at the root."""
+    """(4, T) pressures at the subject's times.
+
+    Args:
+        beds: in place of the fitted ones, the arms' and the legs' impedance and the beds' share.
+    """
+    if beds is not None:
+        drop = (person.mean_pressure - person.outlet_pressure) * beds[2] / BED_SHARE
+        values = {"arm_impedance": beds[0], "leg_impedance": beds[1]}
+        values["mean_pressure"] = person.outlet_pressure + drop
+        person = je.Adult(**person.parameters | values)
     shares = np.linspace(0, 1, INFLOW_ROWS)  # one table's times, so that one program serves all
     flows = np.interp(shares * subject.period, subject.t, subject.inflow, period=subject.period)
-    volume, rate = subject.inflow.sum() * SPACING, 60 / subject.period
-    values = person.parameters | values | {"stroke_volume": volume, "heart_rate": rate}
-    for _ in range(1 + same_mean):
-        beat = model(je.Adult(**values).network().replace(inlets=[je.FlowTable(shares, flows)]))
-        excess = beat.check().pressure[0].mean() - subject.pressure[0].mean()
-        values["mean_pressure"] = values["mean_pressure"] - excess
+    inlets = [je.FlowTable(shares, flows)]
+    beat = model(person.network().replace(inlets=inlets, heart_rate=60 / subject.period)).check()
     return resampled(beat, beat.pressure[: len(COMPARED)], subject.t)
+
+
+def calibration(model: je.Arteries, people: je.Adult, subjects: list[Subject]) -> Row:
+    """The three fitted numbers: the impedances from the waves' shapes, and the beds' share from the
+    median of the mean pressures. The database's runs fill from zero pressure for only 6.5 s."""
+    filling = np.array([x.truth["R_T_Wk"] * x.truth["C_T_art"] for x in subjects])
+
+    def misses(beds: Floats) -> tuple[list[Floats], Floats]:
+        found = [
+            given_inflow(model, people[i], x, beds) - x.pressure for i, x in enumerate(subjects)
+        ]
+        pulses = [np.ptp(x.pressure, axis=1, keepdims=True) for x in subjects]
+        shapes = [(x - x.mean()) / pulse for x, pulse in zip(found, pulses, strict=True)]
+        return shapes, np.array([x.mean() for x in found]) / je.MMHG
+
+    def residuals(beds: Floats) -> Floats:
+        shapes, means = misses(beds)
+        return np.concatenate([*map(np.ravel, shapes), [100 * np.median(means)]])
+
+    fitted = least_squares(residuals, PUBLISHED, diff_step=0.01, xtol=3e-3).x
+    result: Row = dict(zip(("arm_impedance", "leg_impedance", "bed_share"), fitted, strict=True))
+    for name, beds in ("published", PUBLISHED), ("fitted", fitted):
+        shapes, means = misses(beds)
+        result[f"{name}_shape_error_percent"] = 100 * np.median(list(map(rms, shapes)), axis=0)
+        result[f"{name}_mean_excess_mmHg"] = {
+            "median": np.median(means),
+            "fastest_quarter": means[filling < np.quantile(filling, 0.25)].mean(),
+            "slowest_quarter": means[filling > np.quantile(filling, 0.75)].mean(),
+        }
+    return result
 
 
 def errors(pressure: Floats, subject: Subject) -> Floats:
@@ -159,20 +190,7 @@ def population(model: je.Arteries, subjects: list[Subject]) -> Row:
     for kind, name in enumerate(("systolic", "diastolic")):
         result[f"{name}_mean_mmHg"] = excess[:, kind].mean(axis=0)
         result[f"{name}_sd_mmHg"] = excess[:, kind].std(axis=0)
-    # The database's runs fill from zero pressure for 6.5 s, which leaves the slowest short of mean.
-    filling = np.array([x.truth["R_T_Wk"] * x.truth["C_T_art"] for x in subjects])
-    means = np.array([given_inflow(model, *pair)[0].mean() for pair in pairs])
-    short = (means - [x.pressure[0].mean() for x in subjects]) / je.MMHG
-    result["database_mean_shortfall_mmHg"] = {
-        "fastest_quarter": short[filling < np.quantile(filling, 0.25)].mean(),
-        "slowest_quarter": short[filling > np.quantile(filling, 0.75)].mean(),
-        "greatest": short.max(),
-    }
-    for factor in ARM_IMPEDANCES:
-        runs = [given_inflow(model, *pair, same_mean=True, arm_impedance=factor) for pair in pairs]
-        found = [errors(run, each) for run, each in zip(runs, subjects, strict=True)]
-        result[f"median_error_percent_at_arm_impedance_{factor:g}"] = np.median(found, axis=0)
-    return result
+    return result | calibration(model, people, subjects)
 
 
 def inflow_error(times: Floats, flow: Floats, period: float) -> Row:
@@ -221,12 +239,8 @@ def main() -> None:
     options = common.arguments(__doc__, "arteries")
     subjects, model = read_subjects(options.data), the_model()
     six = [(je.Adult(subject.truth["age_y"]), subject) for subject in subjects[: len(AGES)]]
-    settings: dict[str, Row] = {
-        "published": {},
-        "same_mean": {"same_mean": True},
-        "same_mean_and_arm_impedance_2": {"same_mean": True, "arm_impedance": 2},
-    }
-    runs = {name: [given_inflow(model, *x, **each) for x in six] for name, each in settings.items()}
+    settings = {"default": None, "published": PUBLISHED}
+    runs = {name: [given_inflow(model, *x, beds) for x in six] for name, beds in settings.items()}
     results: Row = {"sites": " ".join(COMPARED)}
     for name, waves in runs.items():
         found = (errors(*each) for each in zip(waves, subjects, strict=False))
@@ -237,7 +251,7 @@ def main() -> None:
     if not options.quick:
         results["population"] = population(model, subjects[len(AGES) :])
         results["random_cohort"] = random_cohort(256)
-    common.save(options.out, "adult", results, {"adult": picture(subjects, runs["published"])})
+    common.save(options.out, "adult", results, {"adult": picture(subjects, runs["default"])})
 
 
 if __name__ == "__main__":

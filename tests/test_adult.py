@@ -145,16 +145,9 @@ def test_the_command_names_its_columns_as_they_were_asked_for(run):
 def test_the_baseline_subjects_given_their_inflow(model, subjects):
     """As published, five of the 24 waves miss 3%: see the manual for why."""
 
-    def errors(**options):
-        people = [(je.Adult(each.truth["age_y"]), each) for each in subjects[:6]]
-        return np.array(
-            [study.errors(study.given_inflow(model, *x, **options), x[1]) for x in people]
-        )
-
-    published = errors()
-    assert published[2:].max() < 3 and np.delete(published[1], 2).max() < 3
-    assert published.max() < 5.1
-    assert errors(same_mean=True, arm_impedance=2).max() < 3
+    for subject in subjects[:6]:
+        found = study.given_inflow(model, je.Adult(subject.truth["age_y"]), subject)
+        assert study.errors(found, subject).max() < 3
 
 
 @pytest.mark.slow

@@ -43,7 +43,7 @@ def moved(network, direction, step):
 
 
 def directions(network):
-    """For each leaf in turn, random shares of it. Those of no effect here are tested with the parts."""
+    """For each leaf in turn, random shares of it. Other tests have those of no effect here."""
     leaves, structure = jax.tree.flatten(network)
     for index, leaf in enumerate(leaves):
         if not np.any(leaf) or leaf is network.expansion_loss:

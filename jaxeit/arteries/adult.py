@@ -44,6 +44,7 @@ LIMITS = {
     "peripheral_compliance": (0.01, 10, "as a factor"),
     "wall_viscosity": (0, 10, "as a factor"),
     "arm_impedance": (0.1, 10, "as a factor"),
+    "leg_impedance": (0.1, 10, "as a factor"),
 }
 
 
@@ -72,8 +73,8 @@ class Adult(eqx.Module):
         small_stiffness: a factor on the stiffness that narrow arteries have above the large ones'.
         small_diameter: a factor on the other arteries.
         peripheral_compliance, wall_viscosity: factors.
-        arm_impedance: a factor on the proximal resistance of the arms' outlets, whose totals stay.
-            At 1 they match their vessels, and above it they reflect more.
+        arm_impedance, leg_impedance: factors on the proximal resistance of those limbs' outlets,
+            whose totals stay. At 1 they match their vessels, and above it they reflect more.
     """
 
     age: Numbers
@@ -92,6 +93,7 @@ class Adult(eqx.Module):
     peripheral_compliance: Numbers
     wall_viscosity: Numbers
     arm_impedance: Numbers
+    leg_impedance: Numbers
 
     def __init__(
         self,
@@ -201,8 +203,8 @@ class Adult(eqx.Module):
             small_stiffness=self.small_stiffness,
         )
         flow = self.stroke_volume * self.heart_rate / 60
-        resistance = (self.mean_pressure - self.outlet_pressure) / flow
-        network = anatomy.with_beds(network, resistance, self.arm_impedance)
+        resistance = anatomy.BED_SHARE * (self.mean_pressure - self.outlet_pressure) / flow
+        network = anatomy.with_beds(network, resistance, self.arm_impedance, self.leg_impedance)
         return network.replace(
             compliance=network.compliance * self.peripheral_compliance,
             outlet_pressure=network.topology.closed_by("windkessel") * self.outlet_pressure,

@@ -14,6 +14,7 @@ from jaxeit.arteries.features import MMHG
 from jaxeit.backend.arrays import Numbers, namespace
 
 USUAL_HEIGHT = 1.75  # metres, assumed of the published anatomy
+OUTLET_IMPEDANCES = {"arm_impedance": 1.7, "leg_impedance": 1.2}
 
 # Each table has a value for 15, 25, ... years, and holds its last one beyond.
 HEART_RATE = 72.9, 72.9, 76.8, 77.7, 77.3, 76.5, 74.4, 72.1, 71.9  # Yashin 2006
@@ -125,8 +126,8 @@ def spread(name: str, known: Mapping[str, Numbers]) -> Spread:
             return Spread((113 - age) / 88, 0.274, 0.274)
         case "small_stiffness" | "wall_viscosity":  # assumed
             return Spread(1.0, 0.25, 1 / 3)
-        case "arm_impedance":  # assumed
-            return Spread(1.0, 1 / 3, 0.5)
+        case "arm_impedance" | "leg_impedance":  # fitted to the database; the spread is assumed
+            return Spread(OUTLET_IMPEDANCES[name], 1 / 3, 0.5)
     raise ValueError(f"An adult has no parameter {name!r}.")
 
 

@@ -16,6 +16,8 @@ from jaxeit.backend.arrays import Floats, Numbers, namespace
 
 DENSITY = 1060.0
 K1, K2 = 3e5, -1350.0  # E h / r = K1 exp(K2 r) + k3, in Pa and metres
+#: Of the resistance that the mean pressure implies; the vessels add their own. It is fitted.
+BED_SHARE = 0.99
 LARGE = 4.24e-3  # the radius from which arteries widen with age
 
 #: A site's vessel on the left and on the right, and its position. The plain name is the left's.
@@ -98,18 +100,20 @@ def arteries(
     )
 
 
-def with_beds(network: Network, resistance: Numbers, arm_impedance: Numbers) -> Network:
+def with_beds(network: Network, resistance: Numbers, arms: Numbers, legs: Numbers) -> Network:
     """Each outlet's total is its bed plus its vessel's impedance, scaled to this in parallel.
 
-    The proximal part is that impedance, times a factor in the arms, but never the whole total.
+    The proximal part is that impedance, times a factor in the arms and one in the legs and the
+    pelvis, but never the whole total.
     """
-    xp = namespace(network, resistance, arm_impedance)
+    xp = namespace(network, resistance, arms, legs)
     is_outlet, radius = network.topology.closed_by("windkessel"), network.distal_radius
     stiffness = stiffness_at(network, slice(None), radius)
     impedance = xp.sqrt(2 / 3 * DENSITY * stiffness) / (np.pi * radius**2)
     total = impedance + network.distal_resistance
     total = total * resistance * (is_outlet / total).sum()
-    wanted = impedance * xp.where(network.topology.members("arm"), arm_impedance, 1)
+    arm, leg, pelvis = map(network.topology.members, ("arm", "leg", "pelvis"))
+    wanted = impedance * xp.where(arm, arms, xp.where(leg | pelvis, legs, 1))
     proximal = wanted / (1 + (wanted / (0.95 * total)) ** 16) ** (1 / 16)
     return network.replace(
         proximal_resistance=is_outlet * proximal, distal_resistance=is_outlet * (total - proximal)

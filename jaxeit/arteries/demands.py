@@ -15,7 +15,7 @@ from jaxeit.arteries.losses import Blood
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.small_waves import POSITIONS, small_waves
 from jaxeit.arteries.steepening import error_growth
-from jaxeit.arteries.wall import datum, wall_at, wall_damping
+from jaxeit.arteries.wall import datum, wall_at
 from jaxeit.backend.arrays import Floats
 
 PULSE_MARGIN = 1.25  # for what the linear estimate of the pulse misses
@@ -78,9 +78,7 @@ def demand_of(diseased: Network, accuracy: float) -> Demand:
             if worst <= accuracy:
                 break
             blur *= 0.99 * np.sqrt(accuracy / worst)
-        relaxation = wall_damping(network) / (np.sqrt(area) * middle.elastance(area))
-        swings = (x / middle.speed(area) ** 2 for x in (waves.head, slowed))
-        steepening = error_growth(*swings, relaxation / network.period, blur)
+        steepening = error_growth(network, area, waves.head, slowed, blur)
     return Demand(blur, fastest, typical, steepening)
 
 

@@ -9,6 +9,8 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_factor, cho_solve
 
 MEMORY = 12  # earlier iterates that are mixed
+#: Times the first scale. An iteration that runs away must not pass as converged by its own size.
+LARGEST_SCALE = 1e4
 
 
 class SlowMode(NamedTuple):
@@ -45,6 +47,7 @@ class _Iteration(NamedTuple):
     is_fresh: Array  # whether the history is empty
     targets: Array
     moves: Array
+    first_scale: Array
 
 
 def fixed_point(
@@ -63,7 +66,8 @@ def fixed_point(
     def iterate(search: _Iteration) -> _Iteration:
         point, calls = search.next_point, search.last.calls
         after, scale, result = advance(point)
-        change = after - point
+        first_scale = jnp.where(calls == 0, scale, search.first_scale)
+        change, scale = after - point, jnp.minimum(scale, LARGEST_SCALE * first_scale)
         move = change + slow.direction * (slow.remainder * change).sum()
         error, is_finite = (
             jnp.maximum(abs(change), abs(move)).max() / scale,
@@ -78,9 +82,8 @@ def fixed_point(
         # A mixed point may overshoot into NaN. Then start afresh where the last call ended.
         error = jnp.where(is_finite, error, jnp.where(search.is_fresh, jnp.nan, jnp.inf))
         last = FixedPoint(point, change / scale, error, calls + 1, result)
-        return _Iteration(
-            last, jnp.where(is_finite, mixed, search.plain), after, ~is_finite, targets, moves
-        )
+        next_point = jnp.where(is_finite, mixed, search.plain)
+        return _Iteration(last, next_point, after, ~is_finite, targets, moves, first_scale)
 
     def unfinished(search: _Iteration) -> Array:
         return (search.last.error > tolerance) & (search.last.calls < most_calls)
@@ -89,7 +92,7 @@ def fixed_point(
     blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(advance, start)[2])
     first = FixedPoint(start, start, jnp.full((), jnp.inf, start.dtype), jnp.int32(0), blank)
     history = jnp.zeros((MEMORY, len(start)), start.dtype)
-    search = _Iteration(first, start, start, jnp.array(True), history, history)
+    search = _Iteration(first, start, start, jnp.array(True), history, history, first.error)
     return lax.while_loop(unfinished, iterate, search).last
 
 

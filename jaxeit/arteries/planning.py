@@ -108,7 +108,7 @@ def plan(
 
 
 def refined(grid: Grid, factor: int) -> Grid:
-    """With so many times the cells and the steps, and the same samples, unless that is too large."""
+    """With so many times the cells and the steps, unless that is too large."""
     cells, steps, sites = factor * sum(grid.cells), factor * grid.steps, len(grid.sites)
     if cells * steps > MAX_CELL_STEPS or sites * steps > MAX_RECORDED:
         raise ValueError(

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxeit.arteries.network import Network
+from jaxeit.arteries.wall import wall_at, wall_damping
 from jaxeit.backend.arrays import Floats
 
 HARMONICS = 256
@@ -12,32 +14,39 @@ MOST_REFINED = 16
 STEEPEST = 20  # vessels that are looked at
 
 
-def error_growth(swing: Floats, slowed: Floats, relaxation: Floats, blur: float) -> float:
+def error_growth(
+    network: Network, area: Floats, head: Floats, slowed: Floats, blur: float
+) -> float:
     """Roughly, the factor by which the new harmonics raise the error of dispersion.
 
-    Each wave is distorted as a simple wave would be, whose crest outruns its foot by 5/4 of the
-    swing, over the time that it has been on its way. Times are in beats.
+    Each wave is distorted as a simple wave would be, whose crest outruns its foot by 5/4 of its head
+    over the wave speed's square. That acts on its way from an inlet, and for as long as it then
+    echoes. Times are in beats.
 
     Args:
-        swing: (harmonics, positions, vessels) small waves' heads over the wave speed's square.
-        slowed: their derivative by the share by which all waves are slowed.
-        relaxation: (vessels,) the walls' viscous time constant.
+        area: (vessels,) the mean.
+        head: (harmonics, positions, vessels) of small waves.
+        slowed: its derivative by the share by which all waves are slowed.
     """
-    count = max(HARMONICS, len(swing))
+    wall, count = wall_at(network), max(HARMONICS, len(head))
     times, rates = np.arange(2 * count) / (2 * count), 2 * np.pi * np.arange(count + 1)[:, None]
-    sizes = abs(swing[1:])
-    travel = abs(slowed[1:]).sum(axis=(0, 1)) / (
-        rates[1 : len(swing)] * sizes.sum(axis=1) + 1e-300
-    ).sum(axis=0)
-    vessels = np.argsort(-travel * sizes.sum(axis=(0, 1)))[:STEEPEST]
-    largest = swing[:, sizes.sum(axis=0).argmax(axis=0)[vessels], vessels]
-    travel, relaxation = travel[vessels], relaxation[vessels]
+    swing = head / wall.speed(area) ** 2
+    sizes = np.linalg.norm(swing[1:], axis=0) + 1e-300
+    transits = network.length / (wall.speed(area) * network.period)
+    on_the_way = network.replace(length=transits * sizes.mean(axis=0))
+    direct = on_the_way.distances([(label, 1.0) for label in network.labels]) / sizes.max(axis=0)
+    lifetime = abs(slowed[1:]).sum(axis=(0, 1))
+    lifetime /= (rates[: len(head)] * abs(head).sum(axis=1)).sum(axis=0) + 1e-300
+    travel = direct + (lifetime - 1).clip(0)
 
+    vessels = np.argsort(-travel * sizes.max(axis=0))[:STEEPEST]
+    largest, travel = swing[:, sizes.argmax(axis=0)[vessels], vessels], travel[vessels]
+    relaxation = wall_damping(network) / (np.sqrt(area) * wall.elastance(area) * network.period)
     waves = np.fft.irfft(largest * (rates[: len(swing)] > 0), 2 * count, axis=0, norm="forward")
     arrivals = times[:, None] - 1.25 * travel * waves
     steep = [np.interp(times, *pair, period=1) for pair in zip(arrivals.T, waves.T, strict=True)]
     before, after = (abs(np.fft.rfft(x, axis=0)) for x in (waves, np.transpose(steep)))
-    after = before + (after - before) / (1 + rates**2 * relaxation * travel / 2)
+    after = before + (after - before) / (1 + rates**2 * relaxation[vessels] * travel / 2)
     lag = np.minimum(travel * rates**3 * blur**2 / 6, 1)
     return float(np.linalg.norm(after * lag) / np.linalg.norm(before * lag))
 
