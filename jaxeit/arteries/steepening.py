@@ -19,9 +19,9 @@ def error_growth(
 ) -> float:
     """Roughly, the factor by which the new harmonics raise the error of dispersion.
 
-    Each wave is distorted as a simple wave would be, whose crest outruns its foot by 5/4 of its head
-    over the wave speed's square. That acts on its way from an inlet, and for as long as it then
-    echoes. Times are in beats.
+    Each wave is distorted as a simple wave would be, whose crest outruns its foot by 5/4 of its
+    head over the wave speed's square. That acts on its way from an inlet, and for as long as it
+    then echoes. Times are in beats.
 
     Args:
         area: (vessels,) the mean.
