@@ -264,9 +264,10 @@ def test_inlets_must_share_their_period():
 @given(st.integers(1, 60), st.integers(0, 99))
 def test_every_end_of_a_random_tree_is_closed_once(count, seed):
     grid = je.Arteries(je.random_tree(count, seed), accuracy=0.02).grid
-    for block in grid.blocks:
-        assert len(set(block.ends.face)) == len(block.ends.face) == 2 * block.members.sum()
-        assert block.is_cell[block.ends.cell].all() and block.is_cell[block.ends.neighbour].all()
+    assert sum(len(block.ends.vessel) for block in grid.blocks) == 2 * count
+    for row in grid.layouts:
+        assert len(set(row.face)) == len(row.face) == 2 * len(set(row.vessel))
+        assert row.is_cell[row.cell].all() and row.is_cell[row.neighbour].all()
     assert grid.is_cell.sum() == sum(grid.cells)
 
 

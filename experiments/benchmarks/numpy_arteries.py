@@ -10,36 +10,37 @@ import jax
 import numpy as np
 
 import jaxeit as je
-from jaxeit.arteries import scheme
+from jaxeit.arteries import maccormack, scheme
+from jaxeit.arteries.layouts import CellRow
 from jaxeit.backend.arrays import Floats
 
 
 def numpy_beat(model: je.Arteries, network: je.Network) -> Callable[[scheme.State], Floats]:
     """From a result's `state` to the (sites, steps) flows of the next beat, in m³/s."""
-    grid, block = model.grid, model.grid.blocks[0]
+    grid, ends = model.grid, model.grid.blocks[0].ends
     if grid.implicit:
         raise ValueError("The baseline has only explicit fluxes.")
-    whole, ends = jax.device_get(scheme.discretise(grid, network)), block.ends
-    given, (drain, source), density = whole.explicit, whole.ports[0], network.density
-    (root, stiffness, _), drag = given.wall, given.drag
+    row = CellRow(grid.counts, {}, (ends.vessel, (ends.outward + 1) // 2), grid.probes)
     speed = np.asarray(scheme.speed_unit(grid, network))
+    given = maccormack.discretise(row, network, scheme.slot_walls(row, network), speed, grid.steps)
+    whole, density = jax.device_get(scheme.discretise(grid, network)), network.density
+    (root, stiffness, _), drag, (drain, _) = given.wall, given.drag, whole.ports[0]
     (flow_out, head_out), (flow_in, head_in) = given.to_physical, given.to_grid
-    outlets, inlet, (end_root, end_give) = drain.span, source.span, drain.root
+    outlets, inlet, (end_root, end_give) = slice(ends.free.start, -1), slice(-1, None), drain.root
     resistance, felt, kept, per_flow = drain.coupling.weights
     resistance, per_flow = resistance / density, per_flow / density
     outlet_head = (drain.coupling.outlet_pressure - drain.zero_pressure) / density
     joined = slice(0, outlets.start)
     junction = np.unique(ends.node[joined], return_inverse=True)[1]
-    half, is_cell = 0.5 * (grid.is_cell[1:] & grid.is_cell[:-1]), 1.0 * grid.is_cell
-    cell, neighbour, face, nearest = ends.cell, ends.neighbour, ends.face, ends.face - ends.outward
-    sloped, (before, weight) = 1.0 * (neighbour != cell), block.probe_faces
-    after = before + 1
+    half, is_cell = 0.5 * (row.is_cell[1:] & row.is_cell[:-1]), 1.0 * row.is_cell
+    cell, neighbour, face, nearest = row.cell, row.neighbour, row.face, row.face - row.outward
+    sloped, (before, weight) = 1.0 * (neighbour != cell), row.probe_faces
+    after, slots = before + 1, row.cells_at(grid.vessel[grid.is_cell], grid.position[grid.is_cell])
 
     def beat(state: scheme.State) -> Floats:
-        area, velocity = (
-            np.array(state.area) * root**2,
-            np.array(state.velocity) / speed[grid.vessel],
-        )
+        area, velocity = root**2, 0 * root
+        area[slots] *= np.asarray(state.area)[grid.is_cell]
+        velocity[slots] = np.asarray(state.velocity)[grid.is_cell] / speed[row.vessel[slots]]
         charge = np.array(state.couplings[0][0]) / network.density
         flows, heads = np.zeros((2, len(area) + 1))
         records, closed = np.empty((2, grid.steps, len(before))), np.empty(len(cell))

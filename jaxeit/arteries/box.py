@@ -6,6 +6,7 @@ their heads. Conserving flow at every face then gives one system for the heads, 
 vessels and their junctions. Any wave speed, wall viscosity or loss is stable. Units are SI.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -18,7 +19,6 @@ from jaxeit.arteries.couplings import CouplingState, End, implicit_weight
 from jaxeit.arteries.expansions import expansion_losses
 from jaxeit.arteries.grid import VesselBlock
 from jaxeit.arteries.losses import Blood, PlacedLoss
-from jaxeit.arteries.maccormack import probed
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.ports import Port
 from jaxeit.arteries.wall import Wall, datum, friction, shape_at, wall_damping
@@ -83,14 +83,31 @@ class Linearised(NamedTuple):
     static: Array
 
 
+class Solved(NamedTuple):
+    """A step of the block.
+
+    Attributes:
+        cells: the next area and velocity.
+        probes: the flow and the total head there; and `viscous`, the wall's viscous head.
+        joined_heads: the total heads where explicit vessels meet the block.
+        closed: for each port, the outward flow, the static head, and the `End`.
+    """
+
+    cells: tuple[Array, Array]
+    probes: tuple[Array, Array]
+    viscous: Array
+    joined_heads: Array
+    closed: list[tuple[Array, Array, End]]
+
+
 def discretise(block: VesselBlock, network: Network, wall: Wall) -> ImplicitCells:
-    vessel, (start, end) = block.vessel, block.edges
+    vessel, (start, end) = block.row.vessel, block.row.edges
     step = network.period / block.grid.steps
-    length = network.length[vessel] * np.where(block.is_cell, end - start, 1)
-    inward = INSIDE * block.is_cell
+    length = network.length[vessel] * np.where(block.row.is_cell, end - start, 1)
+    inward = INSIDE * block.row.is_cell
     left, middle, right = (
         shape_at(network, vessel, at).radius
-        for at in (start + inward, block.position, end - inward)
+        for at in (start + inward, block.row.position, end - inward)
     )
 
     def mean(power: int) -> Array:
@@ -100,10 +117,10 @@ def discretise(block: VesselBlock, network: Network, wall: Wall) -> ImplicitCell
     forward, backward, entrance = expansion_losses(block, network, (left, middle, right))
     return ImplicitCells(
         wall=wall,
-        datum=datum(network, vessel, block.position),
+        datum=datum(network, vessel, block.row.position),
         speed=length / step,
         inertia=length / step * mean(1),
-        damping=wall_damping(network, vessel, block.position) / step,
+        damping=wall_damping(network, vessel, block.row.position) / step,
         drag=friction(network)[vessel] * (length * mean(2) + entrance),
         forward_loss=forward,
         backward_loss=backward,
@@ -112,8 +129,10 @@ def discretise(block: VesselBlock, network: Network, wall: Wall) -> ImplicitCell
     )
 
 
-def linearise(block: VesselBlock, given: ImplicitCells, area: Array, velocity: Array) -> Linearised:
-    weight, is_cell = implicit_weight(1 / block.grid.steps), block.is_cell.astype(area.dtype)
+def _linearise(
+    block: VesselBlock, given: ImplicitCells, area: Array, velocity: Array
+) -> Linearised:
+    weight, is_cell = implicit_weight(1 / block.grid.steps), block.row.is_cell.astype(area.dtype)
     viscous_drag = given.drag / area
     jet = jnp.where(velocity > 0, given.forward_loss, given.backward_loss) * abs(velocity)
     lost, by_velocity = (viscous_drag + jet) * velocity, viscous_drag + 2 * jet
@@ -147,17 +166,54 @@ def linearise(block: VesselBlock, given: ImplicitCells, area: Array, velocity: A
     return Linearised(swelling, flow(0.5), flow(-0.5), mobility, lost, by_area, viscous, static)
 
 
-def at_free_ends(
-    block: VesselBlock, given: ImplicitCells, cells: Linearised, area: Array, velocity: Array
-) -> tuple[Array, Array, Array]:
-    """Estimates from the last cells: the outward flow, the static head, and A / A0."""
-    ends = block.ends
-    values = area * velocity, cells.static, area / given.wall.rest_area
-    flow, static, swell = (read_at(each, ends.cell[ends.free])[1] for each in values)
-    return flow * ends.outward[ends.free].astype(flow.dtype), static, swell
+def step(
+    block: VesselBlock,
+    given: ImplicitCells,
+    area: Array,
+    velocity: Array,
+    joined: tuple[Array, Array] | None,
+    ports: Sequence[tuple[Port, CouplingState, Array | None]],
+    time: Array,
+) -> Solved:
+    """Args:
+    joined: the admittance and what is carried, at the explicit ends that meet the block.
+    ports: the block's, each with its state and signal.
+    """
+    row, cells, free = block.row, _linearise(block, given, area, velocity), block.ends.free
+    explicit, outward = block.grid.blocks[0].ends, block.ends.outward[free].astype(area.dtype)
+    faces = np.r_[block.node_faces[explicit.node[explicit.joined]], row.face[free]]
+    loads, ends = [] if joined is None else [joined], []
+    if ports:  # their ends are estimated from the last cells
+        values = area * velocity, cells.static, area / given.wall.rest_area
+        flow, static, swell = (read_at(each, row.cell[free])[1] for each in values)
+    for port, state, signal in ports:
+        estimates = (each[port.span] for each in (flow * outward, static))
+        ends.append(port.end(*estimates, swell[port.span] * port.wall.rest_area, time, signal))
+        loads.append(_load(port, state, ends[-1]))
+    conductances, sources = map(jnp.concatenate, zip(*loads, strict=True))
+    heads, at_loads = read_at(_face_heads(block, cells, faces, conductances, sources), faces)
+    at_joined, at_free = jnp.split(at_loads, [len(faces) - len(outward)])
+
+    swelling = cells.swelling(heads)
+    fall = heads[:-1] - heads[1:] - cells.lost - cells.lost_by_area * swelling
+    is_last = (row.is_cell & ~np.roll(row.is_cell, -1)).astype(area.dtype)
+    flows = jnp.pad(cells.entering(heads), (0, 1)) + jnp.pad(is_last * cells.leaving(heads), (1, 0))
+    if ports:
+        flows, outflows = read_at(flows, row.face[free])
+    closed = [
+        _settled((outflows * outward)[port.span], at_free[port.span], end)
+        for (port, _, _), end in zip(ports, ends, strict=True)
+    ]
+    return Solved(
+        cells=(area + swelling, velocity + cells.mobility * fall),
+        probes=(row.probed(flows)[1], row.probed(heads)[1]),
+        viscous=row.probed_cells(cells.viscous * swelling),
+        joined_heads=at_joined,
+        closed=closed,
+    )
 
 
-def load(port: Port, state: CouplingState, end: End) -> tuple[Array, Array]:
+def _load(port: Port, state: CouplingState, end: End) -> tuple[Array, Array]:
     """The conductance and source of a port: it takes `conductance * total head - source`."""
     behind, resistance, openness = port.relation(state, end)
     velocity = end.flow / end.area
@@ -168,13 +224,13 @@ def load(port: Port, state: CouplingState, end: End) -> tuple[Array, Array]:
     return openness * inverse, (behind - openness * velocity**2 / 2) * inverse
 
 
-def settled(flow: Array, total: Array, end: End) -> tuple[Array, Array]:
+def _settled(flow: Array, total: Array, end: End) -> tuple[Array, Array, End]:
     """The flow and the static head at a port's ends, from the flow and the total head."""
     velocity = end.flow / end.area
-    return flow, total - velocity * (flow / end.area - velocity / 2)
+    return flow, total - velocity * (flow / end.area - velocity / 2), end
 
 
-def face_heads(
+def _face_heads(
     block: VesselBlock, cells: Linearised, faces: Indices, conductances: Array, sources: Array
 ) -> Array:
     """(faces,) total heads, when these faces also lose `conductance * head - source`."""
@@ -185,28 +241,12 @@ def face_heads(
     return block.chains.solve(diagonal, entering.after, -leaving.before, right)
 
 
-def correct(
-    block: VesselBlock, cells: Linearised, area: Array, velocity: Array, heads: Array
-) -> tuple[tuple[Array, Array], Array, list[Array]]:
-    """The next area and velocity; the faces' flows; and the probes' flow, head and viscous head."""
-    swelling = cells.swelling(heads)
-    fall = heads[:-1] - heads[1:] - cells.lost - cells.lost_by_area * swelling
-    is_last = (block.is_cell & ~np.roll(block.is_cell, -1)).astype(area.dtype)
-    flows = jnp.pad(cells.entering(heads), (0, 1)) + jnp.pad(is_last * cells.leaving(heads), (1, 0))
-    (flows, flow), (_, head), viscous = probed(block, flows), probed(block, heads), swelling[:0]
-    if len(flow):
-        pairs, weight = block.probe_cells
-        near, other = read_at(cells.viscous * swelling, pairs.ravel())[1].reshape(2, -1)
-        viscous = near + weight.astype(area.dtype) * (other - near)
-    return (area + swelling, velocity + cells.mobility * fall), flows, [flow, head, viscous]
-
-
 def _placed_losses(
     block: VesselBlock, given: ImplicitCells, area: Array, velocity: Array
 ) -> tuple[Indices, Array, Array, Array]:
     """Their cells; the heads that they take; and those heads' slopes by velocity and by area."""
     places = [(each.vessel, each.position) for each in given.losses]
-    cells = block.cells_at(*map(np.array, zip(*places, strict=True)))
+    cells = block.row.cells_at(*map(np.array, zip(*places, strict=True)))
 
     def lost(velocities: Array, areas: Array) -> Array:
         drops = [

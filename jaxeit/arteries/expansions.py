@@ -61,16 +61,18 @@ def expansion_losses(
         radii: (slots,) at each cell's start, middle and end.
     """
     left, middle, right = map(jnp.asarray, radii)
-    vessel, count, slots = block.vessel, len(network.topology), np.arange(len(block.vessel))
+    vessel, count, slots = block.row.vessel, len(network.topology), np.arange(len(block.row.vessel))
     beyond = _beyond(network, _end_radii(network))
-    length = network.length[vessel] * np.where(block.is_cell, np.ptp(block.edges, axis=0), 1)
+    length = network.length[vessel] * np.where(
+        block.row.is_cell, np.ptp(block.row.edges, axis=0), 1
+    )
     stretch = network.length[vessel] * _stretches(block, network)
     steep = (((right - left) / length) / SEPARATING) ** 4
-    coefficient = network.expansion_loss[vessel] * block.is_cell
+    coefficient = network.expansion_loss[vessel] * block.row.is_cell
 
     def towards(side: int, entry: Array, exit_: Array) -> tuple[Array, Array]:
         """For flow towards the vessels' ends if `side` is 1, and their starts if it is -1."""
-        has_next = np.roll(block.is_cell, -side)
+        has_next = np.roll(block.row.is_cell, -side)
         next_ = jnp.where(has_next, jnp.roll(entry, -side), beyond[vessel + count * (side > 0)])
         opens = exit_ > entry * (1 + FLAT)
         keeps_jet = opens | ((exit_ > entry * (1 - FLAT)) & (stretch < JET_LENGTH * entry))
@@ -121,18 +123,20 @@ def _beyond(network: Network, radii: Numbers) -> Numbers:
 
 def _upstream(block: VesselBlock, side: int) -> Indices:
     """(slots,) the cell that such flow comes from, if in line in the block; else its own."""
-    topology, slots = block.grid.topology, np.arange(len(block.vessel))
+    topology, slots = block.grid.topology, np.arange(len(block.row.vessel))
     count = len(topology)
-    is_end, other = np.divmod(topology.opposite[block.vessel + count * (side < 0)], count)
-    is_in_line = (is_end == (side > 0)) & block.members[other] & block.is_cell
-    across = block.first[other] + (side > 0) * (block.grid.counts[other] - 1)
-    return np.where(np.roll(block.is_cell, side), slots - side, np.where(is_in_line, across, slots))
+    is_end, other = np.divmod(topology.opposite[block.row.vessel + count * (side < 0)], count)
+    is_in_line = (is_end == (side > 0)) & block.members[other] & block.row.is_cell
+    across = block.row.first[other] + (side > 0) * (block.grid.counts[other] - 1)
+    return np.where(
+        np.roll(block.row.is_cell, side), slots - side, np.where(is_in_line, across, slots)
+    )
 
 
 def _stretches(block: VesselBlock, network: Network) -> Numbers:
     """(slots,) the share of its vessel that the cell's lesion takes; 1 outside any."""
-    shares = np.ones(len(block.vessel))
+    shares = np.ones(len(block.row.vessel))
     for each in network.lesions:
-        is_in = (block.vessel == each.vessel) & (block.position > each.start)
-        shares[is_in & (block.position < each.end)] = each.end - each.start
+        is_in = (block.row.vessel == each.vessel) & (block.row.position > each.start)
+        shares[is_in & (block.row.position < each.end)] = each.end - each.start
     return shares

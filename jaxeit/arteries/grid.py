@@ -1,8 +1,7 @@
 """Where each cell, vessel end and sampling site lies in the solver's flat arrays.
 
 The vessels form two blocks: those whose fluxes are explicit, and those whose fluxes are implicit.
-Each block has one array of slots, with an idle slot before, between and after its vessels. Face i
-lies before slot i, so each vessel has a face of its own at both ends.
+A state holds the slots of each block's layouts in turn.
 """
 
 from dataclasses import dataclass
@@ -12,9 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxeit.arteries.layouts import CellPanel, CellRow, Layout
 from jaxeit.arteries.topology import NetworkTopology
-from jaxeit.backend.arrays import Floats, Indices, count_within
+from jaxeit.backend.arrays import Floats, Indices
 from jaxeit.backend.elimination import JoinedChains
+
+#: The fewest vessels that get a panel of their own, and the counts of cells that may.
+PANEL_VESSELS, PANEL_CELLS = 200, (2, 3, 4)
 
 
 class Ends(NamedTuple):
@@ -22,7 +25,6 @@ class Ends(NamedTuple):
 
     Attributes:
         outward: 1 at a vessel's end, and -1 at its start.
-        neighbour: the cell next to the last, or that cell itself where it is alone.
         junctions: those of explicit vessels alone. For each number of branches, a slice for each
             branch, across the junctions.
         joined: the ends at all other junctions.
@@ -32,12 +34,14 @@ class Ends(NamedTuple):
     vessel: Indices
     outward: Indices
     node: Indices
-    cell: Indices
-    neighbour: Indices
-    face: Indices
     junctions: list[list[slice]]
     joined: slice
     free: slice
+
+    @property
+    def of_ports(self) -> tuple[Indices, Indices]:
+        """The free ends' vessels, and which way is outward."""
+        return self.vessel[self.free], self.outward[self.free]
 
 
 @dataclass(frozen=True)
@@ -83,17 +87,27 @@ class Grid:
         return VesselBlock(self, ~self.is_implicit), VesselBlock(self, self.is_implicit)
 
     @cached_property
+    def layouts(self) -> list[Layout]:
+        return [layout for block in self.blocks for layout in block.layouts]
+
+    @cached_property
     def vessel(self) -> Indices:
-        """(slots,) of both blocks in turn, as are the next two."""
-        return np.concatenate([block.vessel for block in self.blocks])
+        """(slots,) of all layouts in turn, as are the next three."""
+        return np.concatenate([each.vessel.ravel() for each in self.layouts])
 
     @cached_property
     def position(self) -> Floats:
-        return np.concatenate([block.position for block in self.blocks])
+        """Of the cell's centre along its vessel."""
+        return np.concatenate([each.position.ravel() for each in self.layouts])
+
+    @cached_property
+    def width(self) -> Floats:
+        """The cell's share of its vessel."""
+        return np.concatenate([np.ptp(each.edges, axis=0).ravel() for each in self.layouts])
 
     @cached_property
     def is_cell(self) -> np.ndarray:
-        return np.concatenate([block.is_cell for block in self.blocks])
+        return self.width > 0
 
     @cached_property
     def free_vessels(self) -> Indices:
@@ -110,61 +124,62 @@ class Grid:
 
     @cached_property
     def probe_columns(self) -> Indices:
-        """(probes,) each one's place in the records, where the explicit block's come first."""
-        return np.argsort(np.argsort(self.is_implicit[self.probes[0]], kind="stable"))
+        """(probes,) each one's place in the records, which hold each layout's in turn."""
+        owners = np.zeros(len(self.cells), int)
+        for index, layout in enumerate(self.layouts):
+            owners[layout.vessel] = index
+        return np.argsort(np.argsort(owners[self.probes[0]], kind="stable"))
 
 
 @dataclass(frozen=True, eq=False)
 class VesselBlock:
-    """The slots of the vessels that are its `members`, a mask over all vessels."""
+    """The vessels that are its `members`, a mask over all."""
 
     grid: Grid
     members: np.ndarray
 
-    def __bool__(self) -> bool:
-        return bool(self.members.any())
+    @cached_property
+    def layouts(self) -> list[Layout]:
+        """Any panels, then the row. Only explicit vessels go into panels."""
+        grid, ends, in_row = self.grid, self.ends, self.members
+
+        def probes(mask: np.ndarray) -> tuple[Indices, Floats]:
+            return grid.probes[0][kept := mask[grid.probes[0]]], grid.probes[1][kept]
+
+        layouts: list[Layout] = []
+        for count in PANEL_CELLS:
+            alike = self.members & ~grid.is_implicit & (grid.counts == count)
+            alike[list(grid.topology.inlets)] = False  # each has a probe of its own
+            if alike.sum() >= PANEL_VESSELS:
+                layouts.append(CellPanel(np.flatnonzero(alike), count, probes(alike)))
+                in_row = in_row & ~alike
+        if in_row.any():
+            own = ends.vessel[in_row[ends.vessel]], (ends.outward[in_row[ends.vessel]] + 1) // 2
+            layouts.append(CellRow(in_row * grid.counts, dict(grid.uneven), own, probes(in_row)))
+        return layouts
+
+    @property
+    def has_panels(self) -> bool:
+        return isinstance(self.layouts[0], CellPanel)
+
+    @property
+    def row(self) -> CellRow:
+        """The implicit block's only layout."""
+        (row,) = self.layouts
+        assert isinstance(row, CellRow)
+        return row
 
     @cached_property
-    def first(self) -> Indices:
-        """(vessels,) the slot of each member's first cell."""
-        return np.cumsum(self.members * (self.grid.counts + 1)) - self.grid.counts
-
-    @cached_property
-    def _runs(self) -> Indices:
-        """Each member's cells and the idle slots after them. The last fill a vector loop's turn."""
-        runs = self.grid.counts[self.members] + 1
-        runs[-1:] += -runs.sum() % (32 if runs.sum() > 32 else 8)
-        return runs
-
-    @cached_property
-    def vessel(self) -> Indices:
-        """(slots,) an idle slot goes with a vessel beside it."""
-        members = np.flatnonzero(self.members)
-        return np.append(members[:1], np.repeat(members, self._runs))
-
-    @cached_property
-    def edges(self) -> Floats:
-        """(2, slots) the positions of each cell's faces along its vessel; equal in an idle slot."""
-        along = np.append(-1, count_within(self._runs))[: len(self.vessel)]
-        edges = (np.stack([along, along + 1]) / self.grid.counts[self.vessel]).clip(0, 1)
-        for vessel, faces in self.grid.uneven:
-            if self.members[vessel]:
-                edges[:, self.first[vessel] + np.arange(len(faces) - 1)] = faces[:-1], faces[1:]
-        return edges
-
-    @cached_property
-    def position(self) -> Floats:
-        """(slots,) of the cell's centre along its vessel."""
-        return self.edges.mean(axis=0)
-
-    @cached_property
-    def is_cell(self) -> np.ndarray:
-        return self.edges[1] > self.edges[0]
+    def end_order(self) -> Indices:
+        """For each of `ends`, its place among those of all layouts in turn."""
+        keys = np.concatenate([(3 * x.end_vessel + x.outward).ravel() for x in self.layouts])
+        by_key = np.argsort(keys)
+        return by_key[np.searchsorted(keys[by_key], 3 * self.ends.vessel + self.ends.outward)]
 
     @cached_property
     def ends(self) -> Ends:
         # Here an end's number is its vessel's for the start, and that plus the count for the end.
-        topology, counts, count = self.grid.topology, self.grid.counts, len(self.members)
+        topology, count = self.grid.topology, len(self.members)
         nodes, is_own = topology.ends.ravel(), np.tile(self.members, 2)
         degrees = np.bincount(nodes)[nodes]
         is_explicit = np.bincount(nodes, np.tile(self.grid.is_implicit, 2))[nodes] == 0
@@ -183,47 +198,19 @@ class VesselBlock:
         ]
         slices = (slice(*pair) for pair in pairwise(accumulate(map(len, groups), initial=0)))
         is_end, vessel = np.divmod(numbers := np.concatenate(groups), count)
-        outward, cell = 2 * is_end - 1, self.first[vessel] + is_end * (counts[vessel] - 1)
-        neighbour = cell - outward * (counts[vessel] > 1)
         branches = [[next(slices) for _ in each] for each in junctions]
-        places = vessel, outward, nodes[numbers], cell, neighbour, cell + is_end
-        return Ends(*places, branches, *slices)
+        return Ends(vessel, 2 * is_end - 1, nodes[numbers], branches, *slices)
 
     @cached_property
     def node_faces(self) -> Indices:
-        """(nodes,) one of the block's faces at each node that it reaches."""
+        """(nodes,) one of the row's faces at each node that it reaches."""
         faces = np.zeros(self.grid.topology.node_count, int)
-        faces[self.ends.node] = self.ends.face
+        faces[self.ends.node] = self.row.face
         return faces
 
     @cached_property
     def chains(self) -> JoinedChains:
-        """The faces, as unknowns that cells link and that junctions merge."""
-        merged = np.arange(len(self.vessel) + 1)
-        merged[self.ends.face] = self.node_faces[self.ends.node]
-        return JoinedChains(self.is_cell, merged)
-
-    def cells_at(self, vessels: Indices, positions: Floats) -> Indices:
-        """The slots that hold these places."""
-        starts = (2 * self.vessel + self.edges[0])[self.is_cell]
-        found = np.searchsorted(starts, 2 * vessels + positions + 1e-10) - 1
-        return np.flatnonzero(self.is_cell)[found]
-
-    @cached_property
-    def probe_faces(self) -> tuple[Indices, Floats]:
-        """The face before each of the block's probes, and the weight of the one after."""
-        vessels, positions = (each[self.members[self.grid.probes[0]]] for each in self.grid.probes)
-        start, end = self.edges[:, cells := self.cells_at(vessels, positions)]
-        return cells, (positions - start) / (end - start)
-
-    @cached_property
-    def probe_cells(self) -> tuple[Indices, Floats]:
-        """(2, probes) the two cells nearest to each probe, and (probes,) the second's weight."""
-        cells, weight = self.probe_faces
-        toward = np.where(weight < 0.5, -1, 1)
-        others = np.where(self.is_cell[cells + toward], cells + toward, cells - toward)
-        others = np.where(self.is_cell[others], others, cells)
-        gap = np.where(others == cells, np.inf, self.position[others] - self.position[cells])
-        return np.stack([cells, others]), (weight - 0.5) * np.ptp(
-            self.edges[:, cells], axis=0
-        ) / gap
+        """The row's faces, as unknowns that cells link and that junctions merge."""
+        merged = np.arange(len(self.row.vessel) + 1)
+        merged[self.row.face] = self.node_faces[self.ends.node]
+        return JoinedChains(self.row.is_cell, merged)

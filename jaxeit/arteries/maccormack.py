@@ -9,6 +9,7 @@ inside, with flow counted outward. A junction or a coupling supplies the second 
 junction that is linear, so mass and total pressure are conserved exactly, with no iteration.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -17,15 +18,16 @@ from jax import Array
 
 from jaxeit.arteries.couplings import CouplingState, End
 from jaxeit.arteries.grid import VesselBlock
+from jaxeit.arteries.layouts import Layout
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.ports import Port
 from jaxeit.arteries.wall import Wall, friction, head_of, potential, rest_pressure, wall_at
-from jaxeit.backend.arrays import Numbers
-from jaxeit.backend.routines import add_at, read_at
+from jaxeit.backend.arrays import Indices, Numbers
+from jaxeit.backend.routines import end_to_end, read_at
 
 
 class ExplicitCells(NamedTuple):
-    """A network's parameters on the explicit block.
+    """A network's parameters on one layout of the explicit block.
 
     Attributes:
         wall: (slots,) with speeds as Courant numbers, and shifted by gravity.
@@ -48,88 +50,122 @@ class Arriving(NamedTuple):
     """(ends,) what reaches the ends from inside over a step; `area` is the last cell's."""
 
     flow: Array
-    head: Array
     area: Array
     admittance: Array
     carried: Array
 
 
-def discretise(block: VesselBlock, network: Network, wall: Wall, speed: Numbers) -> ExplicitCells:
+class Predicted(NamedTuple):
+    """A layout's area, its velocity after friction, and the flow and head at its inner faces."""
+
+    area: Array
+    velocity: Array
+    faces: tuple[Array, Array]
+    arriving: Arriving
+
+
+def discretise(
+    layout: Layout, network: Network, wall: Wall, speed: Numbers, steps: int
+) -> ExplicitCells:
     """For the slots' wall, and each vessel's speed of a cell in a step."""
-    ends, vessel = block.ends, block.vessel
-    root = wall.root - potential(network, vessel, block.position) / wall.stiffness
-    inside = wall_at(network, ends.vessel, block.position[ends.cell])
+    ends, vessel = layout.end_vessel, layout.vessel
+    root = wall.root - potential(network, vessel, layout.position) / wall.stiffness
+    inside = wall_at(network, ends, layout.end_position)
     waves = inside.speed(inside.rest_area)
-    to_physical = speed[ends.vessel] * ends.outward, speed[ends.vessel] ** 2
+    to_physical = speed[ends] * layout.outward, speed[ends] ** 2
     return ExplicitCells(
-        wall=Wall(root, wall.stiffness * block.is_cell / speed[vessel] ** 2),
-        drag=friction(network)[vessel] * network.period / (2 * block.grid.steps),
+        wall=Wall(root, wall.stiffness * layout.is_cell / speed[vessel] ** 2),
+        drag=friction(network)[vessel if vessel.ndim == 1 else ends] * network.period / (2 * steps),
         to_physical=to_physical,
         to_grid=(1 / to_physical[0], 1 / to_physical[1]),
-        datum=head_of(network, rest_pressure(network, ends.vessel)),
+        datum=head_of(network, rest_pressure(network, ends)),
         admittance=(0.25 * inside.rest_area / waves, 0.75 / waves),
     )
 
 
-def predict(
-    block: VesselBlock, given: ExplicitCells, area: Array, velocity: Array
-) -> tuple[Array, Array, list[Array], Arriving]:
-    """The area; the velocity after friction; and the flow and head at the inner faces."""
-    ends, dtype = block.ends, area.dtype
-    area, end_area = read_at(area, ends.cell)
+def predict(layout: Layout, given: ExplicitCells, area: Array, velocity: Array) -> Predicted:
+    area, end_area = layout.at_ends(area)
 
     # Friction acts between the steps, by the trapezoidal rule.
     velocity = velocity * (2 * area / (area + given.drag) - 1)
-    fluxes, inside = zip(
-        *(
-            read_at(flux, np.r_[ends.cell, ends.neighbour])
-            for flux in _fluxes(given.wall, area, velocity)
-        ),
-        strict=True,
+    fluxes, changes = zip(
+        *map(layout.change_at_ends, _fluxes(given.wall, area, velocity)), strict=True
     )
 
     # The predictor takes forward differences. The corrector's backward ones follow from the faces.
-    predicted = (x[:-1] - _change(flux) for x, flux in zip((area, velocity), fluxes, strict=True))
+    predicted = (x[:-1] - (f[1:] - f[:-1]) for x, f in zip((area, velocity), fluxes, strict=True))
     later = _fluxes(Wall(given.wall.root[:-1], given.wall.stiffness[:-1]), *predicted)
-    half = np.where(block.is_cell[1:] & block.is_cell[:-1], 0.5, 0).astype(dtype)
-    faces = [jnp.pad(half * (now[1:] + then), 1) for now, then in zip(fluxes, later, strict=True)]
-
-    # Each end's estimate is the nearest face's flux, plus the change over a cell.
-    estimates, count = [], len(ends.cell)
-    sloped = (ends.neighbour != ends.cell).astype(dtype)
-    for which, (cells, factor) in enumerate(zip(inside, given.to_physical, strict=True)):
-        faces[which], nearest = read_at(faces[which], ends.face - ends.outward)
-        estimates.append((nearest + cells[:count] - sloped * cells[count:]) * factor)
-    flow, head = estimates[0], estimates[1] + given.datum
-    admittance = given.admittance[0] + given.admittance[1] * end_area
-    return (
-        area,
-        velocity,
-        faces,
-        Arriving(flow, head, end_area, admittance, flow + admittance * head),
+    (flows, near_flow), (heads, near_head) = (
+        layout.inner_faces(now[1:] + then) for now, then in zip(fluxes, later, strict=True)
     )
 
+    # Each end's estimate is the nearest face's flux, plus the change over a cell.
+    flow = (near_flow + changes[0]) * given.to_physical[0]
+    head = (near_head + changes[1]) * given.to_physical[1] + given.datum
+    admittance = given.admittance[0] + given.admittance[1] * end_area
+    arriving = Arriving(flow, end_area, admittance, flow + admittance * head)
+    return Predicted(area, velocity, (flows, heads), arriving)
 
-def junction_heads(block: VesselBlock, arriving: Arriving) -> list[Array]:
-    """The total head at each branch of the junctions where only explicit vessels meet."""
-    heads = []
-    for branches in block.ends.junctions:
-        carried = sum(arriving.carried[part] for part in branches)
-        heads += [carried / sum(arriving.admittance[part] for part in branches)] * len(branches)
-    return heads
+
+def gathered(block: VesselBlock, parts: Sequence[Predicted]) -> Arriving:
+    """In the order of the block's ends. The flow and the area are only those of its free ends."""
+    order, free = block.end_order, block.ends.free
+    flows, areas, *others = zip(*(part.arriving for part in parts), strict=True)
+    if not block.has_panels:
+        return Arriving(flows[0][free], areas[0][free], *(field[0] for field in others))
+
+    def picked(fields: Sequence[Array], places: Indices) -> Array:
+        return read_at(end_to_end(fields), places)[1] if len(places) else fields[0].ravel()[:0]
+
+    # No vessel in a panel has an inlet, so its starts can be left out.
+    is_kept = np.concatenate(
+        [
+            ((x.outward + 0 * x.end_vessel > 0) | (x.outward.ndim == 1)).ravel()
+            for x in block.layouts
+        ]
+    )
+    outer = (np.cumsum(is_kept) - 1)[order[free]]
+    at_free = (
+        picked([x[1] if x.ndim == 2 else x for x in field], outer) for field in (flows, areas)
+    )
+    return Arriving(*at_free, *(picked(field, order) for field in others))
+
+
+def end_heads(block: VesselBlock, arriving: Arriving, others: Sequence[Array]) -> list[Array]:
+    """The total head at each layout's ends.
+
+    Args:
+        others: the heads at the ends that are not at junctions of explicit vessels alone.
+    """
+    junctions = block.ends.junctions
+    heads = [
+        sum(arriving.carried[x] for x in branches) / sum(arriving.admittance[x] for x in branches)
+        for branches in junctions
+    ]
+    if not block.has_panels:
+        repeated = (head for head, branches in zip(heads, junctions, strict=True) for _ in branches)
+        return [jnp.concatenate([*repeated, *others])]
+    nodes, whole = block.ends.node, end_to_end([*heads, *others])
+    distinct = np.r_[*(branches[0] for branches in junctions), block.ends.joined.start : len(nodes)]
+    places = np.zeros(block.grid.topology.node_count, int)
+    places[nodes[distinct]] = np.arange(len(distinct))
+    owners = [block.grid.topology.ends[(x.outward + 1) // 2, x.end_vessel] for x in block.layouts]
+    return [read_at(whole, places[each].ravel())[1].reshape(each.shape) for each in owners]
 
 
 def meet(
     port: Port, state: CouplingState, arriving: Arriving, time: Array, signal: Array | None
-) -> tuple[Array, Array, Array, End]:
-    """The outward flow, the static head and the total head at a port's ends, and their `End`.
+) -> tuple[Array, Array, End, Array]:
+    """At a port's ends: the outward flow, the static head, their `End`, and the total head.
 
     A coupling sets the static head. The kinetic one is guessed from the area half a cell inside,
     and one Newton step replaces the guess by the end's own.
     """
-    flow, total, area, weight, carried = (each[port.span] for each in arriving)
+    free = slice(-len(arriving.flow), None)
+    flow, area = arriving.flow[port.span], arriving.area[port.span]
+    weight, carried = arriving.admittance[free][port.span], arriving.carried[free][port.span]
     guess = (flow / area) ** 2 / 2
-    static = total - guess
+    static = (carried - flow) / weight - guess
     for _ in range(port.coupling.sweeps):
         end = port.end(flow, static, port.root_at(static) ** 2, time, signal)
         behind, resistance, openness = port.relation(state, end)
@@ -144,40 +180,21 @@ def meet(
         total = static + guess + openness * excess
         flow, static = flow - weight * openness * excess, static - weight * resistance * excess
         guess = total - static
-    return flow, static, total, end
+    return flow, static, end, total
 
 
 def correct(
-    block: VesselBlock,
-    given: ExplicitCells,
-    cells: tuple[Array, Array],
-    faces: list[Array],
-    arriving: Arriving,
-    heads: Array,
-) -> tuple[tuple[Array, Array], list[Array]]:
-    """From the total heads at the ends: the next area and velocity, and the fluxes at all faces."""
+    layout: Layout, given: ExplicitCells, predicted: Predicted, heads: Array
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """From the total heads at the ends: the next area and velocity, and the probes' fluxes."""
+    area, velocity, inner, arriving = predicted
     closed = arriving.carried - arriving.admittance * heads, heads - given.datum
-    faces = [
-        add_at(inner, block.ends.face, values * factor)
-        for inner, values, factor in zip(faces, closed, given.to_grid, strict=True)
-    ]
-    (flows, flow), (heads, head) = (probed(block, each) for each in faces)
-    is_cell = block.is_cell.astype(flows.dtype)
-    return (cells[0] - is_cell * _change(flows), cells[1] - is_cell * _change(heads)), [flow, head]
-
-
-def probed(block: VesselBlock, faces: Array) -> tuple[Array, Array]:
-    """The values at the faces, and those at the block's probes."""
-    before, weight = block.probe_faces
-    if not len(before):
-        return faces, faces[:0]
-    faces, pair = read_at(faces, np.r_[before, before + 1])
-    return faces, pair[: len(before)] + weight.astype(faces.dtype) * _change(pair.reshape(2, -1))[0]
+    (flows, flow), (heads, head) = (
+        layout.probed(layout.with_ends(faces, values * factor))
+        for faces, values, factor in zip(inner, closed, given.to_grid, strict=True)
+    )
+    return (layout.advanced(area, flows), layout.advanced(velocity, heads)), (flow, head)
 
 
 def _fluxes(wall: Wall, area: Array, velocity: Array) -> tuple[Array, Array]:
     return area * velocity, velocity * velocity / 2 + wall.head(area)
-
-
-def _change(values: Array) -> Array:
-    return values[1:] - values[:-1]

@@ -91,7 +91,7 @@ def first_guess(grid: Grid, network: Network) -> tuple[State, State, SlowMode]:
     steady, scales, shapes, volumes = [], [], [], []
     for block in grid.blocks:
         for port, signal in ports(block, network):
-            vessel, outward, node = (x[port.span] for x in block.ends[:3])
+            vessel, outward, node = (x[block.ends.free][port.span] for x in block.ends[:3])
             outflow_now, static = flows[vessel] * outward, heads[node]
             signal = None if signal is None else signal.mean(axis=0)
             end = port.end(outflow_now, static, port.wall.rest_area, 0 * network.period, signal)
@@ -107,9 +107,7 @@ def first_guess(grid: Grid, network: Network) -> tuple[State, State, SlowMode]:
 
     start = State(area, velocity, tuple(steady))
     units = State(wall.elastance(area), wall.speed(area) * speed, tuple(scales))
-    lengths = network.length[grid.vessel] * np.hstack(
-        [np.ptp(x.edges, axis=0) for x in grid.blocks]
-    )
+    lengths = network.length[grid.vessel] * grid.width
     direction = jnp.concatenate([grid.is_cell * along(mode), 0 * area, *shapes])
     weights = jnp.concatenate([lengths / units.area, 0 * area, *volumes])
     slow = SlowMode(direction, weights * direction / (weights @ direction**2) / jnp.expm1(decay))

@@ -5,6 +5,7 @@ Tangents and cotangents have periodic states of their own, found by the same ite
 holds one beat however many the search took.
 """
 
+import dataclasses
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,6 +20,9 @@ from jaxeit.arteries.grid import Grid
 from jaxeit.arteries.scheme import Coefficients, Records, State
 from jaxeit.backend.linear_map import Map, linear_map
 from jaxeit.backend.routines import as_one_routine, one_at_a_time
+
+#: Sites times steps, past which it is quicker to sample only in one more beat, after the search.
+RECORDED_APART = 10**6
 
 
 class Search(NamedTuple):
@@ -55,24 +59,27 @@ def periodic_beat(
     search: Search, given: Coefficients, start: State, units: State, slow: SlowMode
 ) -> tuple[State, Records, Outcome]:
     """The periodic state and the records of its beat; the last three are from `first_guess`."""
+    grid = search.grid
+    if is_recorded_apart := len(grid.sites) * grid.steps > RECORDED_APART:
+        grid = dataclasses.replace(grid, sites=())
 
     @one_at_a_time
     def solve(given: Coefficients, start: State, units: State, slow: SlowMode) -> Any:
         weights, unravel = ravel_pytree(units)
-        beat = as_one_routine(partial(scheme.watched_beat, search.grid))
+        beat = as_one_routine(partial(scheme.watched_beat, grid))
 
         def advance(point: Array) -> tuple[Array, Array, Any]:
             state, records, broken = beat(given, unravel(origin + point / weights))
-            scale = pulse_scale(search.grid, given, records, search.tolerance)
+            scale = pulse_scale(grid, given, records, search.tolerance)
             return (_flat(state) - origin) * weights, scale, (records, broken)
 
         origin = _flat(start)
         found = fixed_point(advance, 0 * origin, slow, search.tolerance, search.most_beats)
-        records, broken = found.result
-        outcome = Outcome(
-            unravel(found.change), found.error, found.calls.astype(origin.dtype), broken
-        )
-        return unravel(origin + found.point / weights), records, outcome
+        (records, broken), state = found.result, unravel(origin + found.point / weights)
+        if is_recorded_apart:
+            records = as_one_routine(partial(scheme.beat, search.grid))(given, state)[1]
+        beats = (found.calls + is_recorded_apart).astype(origin.dtype)
+        return state, records, Outcome(unravel(found.change), found.error, beats, broken)
 
     return solve(given, start, units, slow)
 

@@ -26,7 +26,7 @@ class Clock(NamedTuple):
 
 
 class Port(eqx.Module):
-    """Like couplings, at a run of a block's `Ends`. Its static heads include gravity's part.
+    """Like couplings, at a run of a block's free ends. Its static heads include gravity's part.
 
     Attributes:
         wall: at the very ends.
@@ -87,10 +87,10 @@ class Port(eqx.Module):
 
 def ports(block: VesselBlock, network: Network) -> Iterator[tuple[Port, Numbers | None]]:
     """Each with its (steps, ends) signal. Their couplings are not yet `prepared`."""
-    start, steps = block.ends.free.start, block.grid.steps
+    start, steps, (all_vessels, outward) = 0, block.grid.steps, block.ends.of_ports
     for count, coupling, signal in _stacks(block, network):
         span = slice(start, start := start + count)
-        vessels, positions = block.ends.vessel[span], (block.ends.outward[span] + 1) / 2
+        vessels, positions = all_vessels[span], (outward[span] + 1) / 2
         yield port_at(network, vessels, positions, coupling, steps, span), signal
 
 

@@ -51,7 +51,7 @@ def rest(grid: Grid, network: Network) -> State:
     area, couplings = jnp.ones(len(grid.vessel)), []
     for block in grid.blocks:
         for port, signal in ports(block, network):
-            vessels, outward = block.ends.vessel[port.span], block.ends.outward[port.span]
+            vessels, outward = (each[port.span] for each in block.ends.of_ports)
             static = datum(network, vessels, (outward + 1) / 2)
             first = None if signal is None else signal[0]
             end = port.end(0 * static, static, port.wall.rest_area, 0 * network.period, first)
@@ -97,7 +97,8 @@ def _port_ends(
     """Each port's vessels, and whether it closes their ends."""
     for block, each in zip(grid.blocks, closing, strict=True):
         for port in each:
-            yield block.ends.vessel[port.span], block.ends.outward[port.span] > 0
+            vessels, outward = block.ends.of_ports
+            yield vessels[port.span], outward[port.span] > 0
 
 
 def _failure(grid: Grid, network: Network, broken: Array, began: Numbers) -> Failure:
@@ -144,7 +145,7 @@ def _waveforms(
     spoil = jnp.where(converged, 1, jnp.nan).astype(dtype)
 
     kept = jax.tree.map(lambda x: x[:: grid.steps // grid.samples], records)
-    columns = grid.probe_columns[:count] if grid.implicit else slice(count)
+    columns = grid.probe_columns[:count] if len(grid.layouts) > 1 else slice(count)
     flow = spoil * kept.flow[:, columns] * speeds[vessels]
     # Only the implicit block's heads count from the same pressure in every vessel.
     below = potential(network, vessels, positions)

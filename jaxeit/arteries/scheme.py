@@ -19,12 +19,13 @@ from jax import Array, lax
 from jaxeit.arteries import box, maccormack
 from jaxeit.arteries.couplings import CouplingState
 from jaxeit.arteries.failures import Cause
-from jaxeit.arteries.grid import Grid, VesselBlock
+from jaxeit.arteries.grid import Grid
+from jaxeit.arteries.layouts import Layout
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.ports import Clock, Port, ports
 from jaxeit.arteries.wall import Wall, wall_at
 from jaxeit.backend.devices import is_wide
-from jaxeit.backend.routines import as_one_routine, one_at_a_time, read_at
+from jaxeit.backend.routines import as_one_routine, end_to_end, one_at_a_time
 
 #: Reverse mode stores the state at every step of a beat, or past this size only at some.
 STORED_BYTES = 2**28
@@ -59,13 +60,14 @@ class Coefficients(NamedTuple):
     """A network's parameters on a grid.
 
     Attributes:
+        explicit: for each of that block's layouts.
         ports: those of the explicit block, and those of the implicit one.
         clock: with an axis for the steps.
         inlet_units: the head that a unit of each inlet's record stands for.
         stiffest: the largest wall's head for a strain of 1, which sizes rounding errors.
     """
 
-    explicit: maccormack.ExplicitCells | None
+    explicit: tuple[maccormack.ExplicitCells, ...]
     implicit: box.ImplicitCells | None
     ports: tuple[tuple[Port, ...], tuple[Port, ...]]
     clock: Clock
@@ -74,10 +76,9 @@ class Coefficients(NamedTuple):
 
 
 class _Split(NamedTuple):
-    """The state within a beat: area and velocity of each block apart."""
+    """The state within a beat: the area and velocity of each layout apart."""
 
-    explicit: tuple[Array, Array]
-    implicit: tuple[Array, Array]
+    cells: tuple[tuple[Array, Array], ...]
     couplings: tuple[CouplingState, ...]
 
 
@@ -91,7 +92,7 @@ def speed_unit(grid: Grid, network: Network) -> Array:
     return jnp.where(grid.is_implicit, 1, speed) if grid.implicit else speed
 
 
-def slot_walls(slots: Grid | VesselBlock, network: Network) -> Wall:
+def slot_walls(slots: Grid | Layout, network: Network) -> Wall:
     """(slots,) Idle slots are so wide that no neighbour's flow could empty them."""
     wall = wall_at(network, slots.vessel, slots.position)
     return wall._replace(root=wall.root + ~slots.is_cell)
@@ -106,11 +107,15 @@ def discretise(grid: Grid, network: Network) -> Coefficients:
 
     first, second = (tuple(prepared(port) for port, _ in each) for each in closing)
     signals = tuple(signal for each in closing for _, signal in each)
-    walls = [slot_walls(block, network) for block in grid.blocks]
     cells = wall_at(network, grid.vessel, grid.position)
     coefficients = Coefficients(
-        explicit=maccormack.discretise(explicit, network, walls[0], speed) if explicit else None,
-        implicit=box.discretise(implicit, network, walls[1]) if implicit else None,
+        explicit=tuple(
+            maccormack.discretise(layout, network, slot_walls(layout, network), speed, grid.steps)
+            for layout in explicit.layouts
+        ),
+        implicit=box.discretise(implicit, network, slot_walls(implicit.row, network))
+        if grid.implicit
+        else None,
         ports=(first, second),
         clock=Clock(np.arange(grid.steps) / grid.steps * network.period, signals),
         inlet_units=speed[np.array(grid.topology.inlets)] ** 2,
@@ -123,62 +128,41 @@ def _step(
     grid: Grid, given: Coefficients, state: _Split, clock: Clock
 ) -> tuple[_Split, Records, Array]:
     """The next state; the records; and which of the free ends choke."""
-    (explicit, implicit), dtype = grid.blocks, clock.time.dtype
-    pending = iter(zip(state.couplings, clock.signals, strict=True))
-    closed, heads, probes = [], [], []
-    faces, conductances, sources = [], [], []
+    (explicit, implicit), count = grid.blocks, len(given.ports[0])
+    ports = list(zip(given.ports[0] + given.ports[1], state.couplings, clock.signals, strict=True))
+    layouts = list(zip(explicit.layouts, given.explicit, strict=True))
+    predicted = [maccormack.predict(*x, *y) for x, y in zip(layouts, state.cells, strict=False)]
 
-    if given.explicit is not None:
-        area, velocity, inner, arriving = maccormack.predict(
-            explicit, given.explicit, *state.explicit
-        )
-        for port, (stored, signal) in zip(given.ports[0], pending, strict=False):
-            flow, static, total, end = maccormack.meet(port, stored, arriving, clock.time, signal)
-            closed.append((port, stored, flow, static, end))
+    # Explicit ends close one by one, but for those that meet implicit vessels.
+    closed, heads, joined = [], [], None
+    if predicted:
+        arriving = maccormack.gathered(explicit, predicted)
+        for port, stored, signal in ports[:count]:
+            flow, static, end, total = maccormack.meet(port, stored, arriving, clock.time, signal)
+            closed.append((flow, static, end))
             heads.append(total)
-        if len(joined := implicit.node_faces[explicit.ends.node[explicit.ends.joined]]):
-            faces.append(joined)
-            conductances.append(arriving.admittance[explicit.ends.joined])
-            sources.append(arriving.carried[explicit.ends.joined])
+        joined = arriving.admittance[explicit.ends.joined], arriving.carried[explicit.ends.joined]
 
+    cells, probes, viscous = [], [], clock.time[None][:0]
     if given.implicit is not None:
-        ends, cells = implicit.ends, box.linearise(implicit, given.implicit, *state.implicit)
-        waiting, free = [], ends.face[ends.free]
-        if len(free):
-            estimates = box.at_free_ends(implicit, given.implicit, cells, *state.implicit)
-            faces.append(free)
-        for port, (stored, signal) in zip(given.ports[1], pending, strict=True):
-            span = slice(port.start - ends.free.start, port.stop - ends.free.start)
-            flow, static, swell = (each[span] for each in estimates)
-            end = port.end(flow, static, swell * port.wall.rest_area, clock.time, signal)
-            conductance, source = box.load(port, stored, end)
-            conductances.append(conductance)
-            sources.append(source)
-            waiting.append((port, stored, span, end))
-        loads = np.concatenate(faces), jnp.concatenate(conductances), jnp.concatenate(sources)
-        face_heads, at_loads = read_at(box.face_heads(implicit, cells, *loads), loads[0])
-        at_joined, at_free = jnp.split(at_loads, [len(loads[0]) - len(free)])
-        heads.insert(0, at_joined)
-        advanced, flows, probed = box.correct(implicit, cells, *state.implicit, face_heads)
-        state = state._replace(implicit=advanced)
-        probes.append(probed)
-        if len(free):
-            outflows = read_at(flows, free)[1] * ends.outward[ends.free].astype(dtype)
-        for port, stored, span, end in waiting:
-            closed.append((port, stored, *box.settled(outflows[span], at_free[span], end), end))
-
-    if given.explicit is not None:
-        at_ends = jnp.concatenate([*maccormack.junction_heads(explicit, arriving), *heads])
-        advanced, probed = maccormack.correct(
-            explicit, given.explicit, (area, velocity), inner, arriving, at_ends
+        solved = box.step(
+            implicit, given.implicit, *state.cells[-1], joined, ports[count:], clock.time
         )
-        state = state._replace(explicit=advanced)
-        probes.insert(0, [*probed, probed[0][:0]])
+        closed += solved.closed
+        heads.insert(0, solved.joined_heads)
+        cells, probes, viscous = [solved.cells], [solved.probes], solved.viscous
+    if predicted:
+        pieces = zip(
+            layouts, predicted, maccormack.end_heads(explicit, arriving, heads), strict=True
+        )
+        corrected = [maccormack.correct(*layout, *rest) for layout, *rest in pieces]
+        cells, probes = [x for x, _ in corrected] + cells, [x for _, x in corrected] + probes
 
-    couplings, recorded = zip(*(port.advance(*rest) for port, *rest in closed), strict=True)
-    chokes = jnp.concatenate([port.chokes(flow, static) for port, _, flow, static, _ in closed])
-    flow, head, viscous = (jnp.concatenate(each) for each in zip(*probes, strict=True))
-    return state._replace(couplings=couplings), Records(flow, head, viscous, recorded), chokes
+    pairs = [(port, stored, *found) for (port, stored, _), found in zip(ports, closed, strict=True)]
+    couplings, recorded = zip(*(port.advance(*rest) for port, *rest in pairs), strict=True)
+    chokes = jnp.concatenate([port.chokes(flow, static) for port, _, flow, static, _ in pairs])
+    flow, head = map(end_to_end, zip(*probes, strict=True))
+    return _Split(tuple(cells), couplings), Records(flow, head, viscous, recorded), chokes
 
 
 def beat(grid: Grid, given: Coefficients, state: State) -> tuple[State, Records]:
@@ -240,12 +224,16 @@ def inlet_heads(grid: Grid, given: Coefficients, records: Records) -> Array:
 
 
 def _split(grid: Grid, state: State) -> _Split:
-    count, (area, velocity, couplings) = len(grid.blocks[0].vessel), state
-    return _Split((area[:count], velocity[:count]), (area[count:], velocity[count:]), couplings)
+    shapes = [layout.vessel.shape for layout in grid.layouts]
+    cuts = np.cumsum([layout.vessel.size for layout in grid.layouts])[:-1]
+    area, velocity = (map(jnp.reshape, jnp.split(x, cuts), shapes) for x in state[:2])
+    return _Split(tuple(zip(area, velocity, strict=True)), state.couplings)
 
 
 def _joined(state: _Split) -> State:
-    area, velocity = map(jnp.concatenate, zip(state.explicit, state.implicit, strict=True))
+    area, velocity = (
+        jnp.concatenate([x.ravel() for x in xs]) for xs in zip(*state.cells, strict=True)
+    )
     return State(area, velocity, state.couplings)
 
 
@@ -259,12 +247,11 @@ def _broken_limits(given: Coefficients, state: _Split) -> Array:
         return jnp.where(area < COLLAPSED * wall.rest_area, float(Cause.COLLAPSE), found)
 
     causes = []
-    if given.explicit is not None:
-        wall, (area, velocity) = given.explicit.wall, state.explicit
+    for (wall, *_), (area, velocity) in zip(given.explicit, state.cells, strict=False):
         waves, blood = wall.stiffness**2 / 4 * area, abs(velocity)
         causes.append(cause(wall, area, waves, blood, waves <= (1 - blood) ** 4))
     if given.implicit is not None:
-        wall, (area, velocity) = given.implicit.wall, state.implicit
+        wall, (area, velocity) = given.implicit.wall, state.cells[-1]
         waves = (area * wall.elastance(area)) ** 2
         causes.append(cause(wall, area, waves, velocity, jnp.isfinite(waves + velocity)))
-    return jnp.concatenate(causes)
+    return end_to_end(causes)

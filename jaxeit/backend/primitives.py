@@ -1,4 +1,4 @@
-"""JAX primitives for `linear_map`, `read_at` and `add_at`. Import it only if they are `usable`."""
+"""JAX primitives for `linear_map`, `read_at`, `add_at` and `end_to_end`, if they are `usable`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -107,3 +107,28 @@ ad.deflinear2(
 ad.deflinear2(ADD, lambda cotangent, *_, indices: READ.bind(cotangent, indices=indices))
 batching.primitive_batchers[READ] = _trailing_batch(READ)
 batching.primitive_batchers[ADD] = _trailing_batch(ADD)
+
+
+JOIN = Primitive("end_to_end")
+
+
+def _join(*arrays: Array) -> Array:
+    return jnp.concatenate([array.ravel() for array in arrays])
+
+
+def _join_apart(*arrays: Array) -> Array:
+    """XLA would fuse the arithmetic before it into one loop, which then runs on scalars."""
+    from jax.experimental.scheduling_groups import xla_metadata_call
+
+    return xla_metadata_call(_join, inlineable="false")(*arrays)
+
+
+def _join_jvp(primals: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
+    return JOIN.bind(*primals), _join(*map(ad.instantiate_zeros, tangents))
+
+
+JOIN.def_impl(_join)
+JOIN.def_abstract_eval(lambda *arrays: arrays[0].update(shape=(sum(x.size for x in arrays),)))
+mlir.register_lowering(JOIN, mlir.lower_fun(_join_apart, multiple_results=False))
+ad.primitive_jvps[JOIN] = _join_jvp
+batching.primitive_batchers[JOIN] = lambda arrays, axes: (jax.vmap(_join, tuple(axes))(*arrays), 0)

@@ -1,6 +1,6 @@
 """Long loops of small steps, compiled into one routine on a CPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -95,3 +95,13 @@ def add_at(array: Array, indices: Indices, values: Array) -> Array:
     from jaxeit.backend.primitives import ADD
 
     return ADD.bind(array, values, indices=Fixed(indices.astype(np.uint32)))
+
+
+def end_to_end(arrays: Sequence[Array]) -> Array:
+    """The arrays' entries in turn, flat, without slowing the loops that compute them."""
+    arrays = [array for array in arrays if array.size] or arrays[:1]
+    if len(arrays) == 1 or not uses_routines():
+        return jnp.concatenate([array.ravel() for array in arrays])
+    from jaxeit.backend.primitives import JOIN
+
+    return JOIN.bind(*arrays)
