@@ -145,9 +145,11 @@ def _validity(network: Network) -> Iterator[Rule]:
         "must lie from -1 to 1": (lambda values: abs(values) <= 1, "reflection"),
     }
     for demand, (is_good, names) in kinds.items():
-        for name in names.split():
-            values = xp.asarray(getattr(network, name))
-            yield Rule(name.replace("_", " "), values, is_good(values), demand)
+        fields = {
+            name.replace("_", " "): xp.asarray(getattr(network, name)) for name in names.split()
+        }
+        if xp is not np or not is_good(np.concatenate(list(fields.values()), axis=None)).all():
+            yield from (Rule(name, x, is_good(x), demand) for name, x in fields.items())
     modulus = xp.asarray(network.modulus)
     is_stiff = is_positive(modulus + network.stiffness_k1 + network.stiffness_k3) & (modulus >= 0)
     yield Rule("modulus", modulus, is_stiff, "must be positive")

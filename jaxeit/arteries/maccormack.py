@@ -12,7 +12,6 @@ junction that is linear, so mass and total pressure are conserved exactly, with 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -144,7 +143,7 @@ def end_heads(block: VesselBlock, arriving: Arriving, others: Sequence[Array]) -
     ]
     if not block.has_panels:
         repeated = (head for head, branches in zip(heads, junctions, strict=True) for _ in branches)
-        return [jnp.concatenate([*repeated, *others])]
+        return [end_to_end([*repeated, *others])]
     nodes, whole = block.ends.node, end_to_end([*heads, *others])
     distinct = np.r_[*(branches[0] for branches in junctions), block.ends.joined.start : len(nodes)]
     places = np.zeros(block.grid.topology.node_count, int)
@@ -169,6 +168,9 @@ def meet(
     for _ in range(port.coupling.sweeps):
         end = port.end(flow, static, port.root_at(static) ** 2, time, signal)
         behind, resistance, openness = port.relation(state, end)
+        if isinstance(openness, int) and openness == 0:  # the flow is given
+            total = (carried + behind / resistance) / weight
+            return -behind / resistance, total - guess, end, total
         flow = openness * (carried - weight * guess) - weight * behind
         flow /= openness + weight * resistance
         is_open = isinstance(openness, int) and openness == 1  # which saves a division

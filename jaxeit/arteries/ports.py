@@ -81,6 +81,8 @@ class Port(eqx.Module):
 
     def chokes(self, flow: Array, static: Array) -> Array:
         """Whether the blood outruns the waves at the very end, which no cell may show."""
+        if self.coupling.is_flow:
+            return jnp.zeros(flow.shape, bool)
         root = self.root_at(static)
         return 2 * self.root[1] * flow**2 >= root**5
 
