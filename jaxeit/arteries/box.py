@@ -187,8 +187,8 @@ def step(
         values = area * velocity, cells.static, area / given.wall.rest_area
         flow, static, swell = (read_at(each, row.cell[free])[1] for each in values)
     for port, state, signal in ports:
-        estimates = (each[port.span] for each in (flow * outward, static))
-        ends.append(port.end(*estimates, swell[port.span] * port.wall.rest_area, time, signal))
+        estimates = (each[port.span] for each in (flow * outward, static, swell))
+        ends.append(_estimated(port, state, *estimates, time, signal))
         loads.append(_load(port, state, ends[-1]))
     conductances, sources = map(jnp.concatenate, zip(*loads, strict=True))
     heads, at_loads = read_at(_face_heads(block, cells, faces, conductances, sources), faces)
@@ -211,6 +211,27 @@ def step(
         joined_heads=at_joined,
         closed=closed,
     )
+
+
+def _estimated(
+    port: Port,
+    state: CouplingState,
+    flow: Array,
+    static: Array,
+    swell: Array,
+    time: Array,
+    signal: Array | None,
+) -> End:
+    """From the last cell's flow, static head and A / A0. A nonlinear coupling is then solved
+    against the wave that leaves the vessel, so that it is linearised near its answer."""
+    end = port.end(flow, static, swell * port.wall.rest_area, time, signal)
+    impedance = end.wave_speed / end.area
+    arriving = static + impedance * flow
+    for _ in range(port.coupling.sweeps - 1):
+        behind, resistance, openness = port.relation(state, end)
+        flow = (openness * arriving - behind) / (openness * impedance + resistance)
+        end = end._replace(flow=flow, pressure=port.pressure(arriving - impedance * flow))
+    return end
 
 
 def _load(port: Port, state: CouplingState, end: End) -> tuple[Array, Array]:

@@ -9,21 +9,23 @@ import numpy as np
 
 from jaxeit.arteries import checks
 from jaxeit.arteries.couplings import Coupling
+from jaxeit.arteries.expansions import BLUNT_PLUG
 from jaxeit.arteries.inlets import TabulatedInlet
 from jaxeit.arteries.network import Network, Site, locate
 from jaxeit.arteries.outlets import MatchedWindkessel, Reflection, Resistor, Windkessel
 from jaxeit.arteries.topology import NetworkTopology, OutletKind
 from jaxeit.arteries.variations import VesselProfile
+from jaxeit.arteries.ventricle import Ventricle
 from jaxeit.arteries.wall import usual_thickness, wall_at
 from jaxeit.arteries.wall_laws import OlufsenStiffness, WallLaw
-from jaxeit.backend.arrays import Floats, as_parameter
+from jaxeit.backend.arrays import Fixed, Floats, Indices, as_parameter
 
 Outlet = Windkessel | MatchedWindkessel | Resistor | Coupling
 #: One value; values at even spacings from the start to the end; or a function of that position.
 AlongVessel = float | Sequence[float] | Floats | Callable[[float], float]
 
-SAMPLED = 129  # positions at which a function along a vessel is taken
-BLUNT_PLUG = 1.52  # Young and Tsai's coefficient of the loss where a lumen widens
+SAMPLED = 4097  # positions at which a function along a vessel is taken
+PROFILE_TOLERANCE, MOST_KNOTS = 3e-3, 400  # to which those samples are thinned
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ def _wall_laws(vessels: Sequence[Vessel]) -> tuple[tuple[WallLaw, ...], tuple[in
     """The distinct laws, and each vessel's place among them."""
     walls: list[WallLaw] = []
     for vessel in vessels:
-        if not isinstance(vessel.inlet, Coupling | None):
+        if not isinstance(vessel.inlet, Coupling | None) or isinstance(vessel.inlet, Reflection):
             raise ValueError(
                 f"Vessel {vessel.label!r} has {vessel.inlet!r}, which is not an inlet."
             )
@@ -157,23 +159,26 @@ def _wall_laws(vessels: Sequence[Vessel]) -> tuple[tuple[WallLaw, ...], tuple[in
 
 def _shape(index: int, vessel: Vessel) -> tuple[tuple[float, ...], VesselProfile | None]:
     """The radius at both ends, the modulus and Olufsen's three; and how the vessel departs."""
-    radii, law = _along(vessel, "radius"), vessel.modulus
+    (places, radii), law = _along(vessel, "radius"), vessel.modulus
     if isinstance(law, OlufsenStiffness):
-        moduli, stiffness = np.ones(1), (0.0, law.k1, law.k2, law.k3)
+        (others, moduli), stiffness = (places[:1], np.ones(1)), (0.0, law.k1, law.k2, law.k3)
     else:
-        moduli = _along(vessel, "modulus")
+        others, moduli = _along(vessel, "modulus")
         stiffness = moduli.mean(), 0.0, 0.0, 0.0
     values = radii[0], radii[-1], *stiffness
     if len(radii) < 3 and len(moduli) < 2:
         return values, None
     if not (radii > 0).all() or not (moduli > 0).all():
         raise ValueError(f"Vessel {vessel.label!r}: the radius and the modulus must be positive.")
-    taper = np.linspace(radii[0], radii[-1], len(radii))
-    return values, VesselProfile(index, 0.0, 1.0, radii / taper, moduli / moduli.mean())
+    at = np.union1d(places.round(9), others.round(9))
+    wider = np.interp(at, places, radii) / (radii[0] + (radii[-1] - radii[0]) * at)
+    stiffer = np.interp(at, others, moduli) / moduli.mean()
+    return values, VesselProfile(index, 0.0, 1.0, Fixed(at), wider, stiffer)
 
 
-def _along(vessel: Vessel, name: str) -> Floats:
-    if callable(given := getattr(vessel, name)):
+def _along(vessel: Vessel, name: str) -> tuple[Floats, Floats]:
+    """Positions, and the values there."""
+    if is_function := callable(given := getattr(vessel, name)):
         given = [given(position) for position in np.linspace(0, 1, SAMPLED)]
     values = np.atleast_1d(as_parameter(given, name)).astype(float)
     if values.ndim != 1 or not 0 < len(values) <= 10_000:
@@ -181,7 +186,22 @@ def _along(vessel: Vessel, name: str) -> Floats:
             f"Vessel {vessel.label!r}: the {name} is one value, a list of up to 10,000 along the "
             f"vessel, or a function of the position, not an array of shape {values.shape}."
         )
-    return values
+    if len(values) < 3:
+        return np.arange(len(values), dtype=float), values
+    positions = np.linspace(0, 1, len(values))
+    kept = _thinned(positions, values) if is_function and (values > 0).all() else slice(None)
+    return positions[kept], values[kept]
+
+
+def _thinned(positions: Floats, values: Floats) -> Indices:
+    """The samples to keep, so that lines between them pass close to the rest."""
+    kept = np.array([0, len(values) - 1])
+    while len(kept) < MOST_KNOTS:
+        errors = abs(np.interp(positions, positions[kept], values[kept]) / values - 1)
+        if errors.max() <= PROFILE_TOLERANCE:
+            break
+        kept = np.union1d(kept, [errors.argmax()])
+    return kept
 
 
 def _outlet_values(vessel: Vessel) -> tuple[OutletKind, float, float, float, float, float]:
@@ -196,7 +216,7 @@ def _outlet_values(vessel: Vessel) -> tuple[OutletKind, float, float, float, flo
             return "windkessel", resistance, 0, 0, pressure, 0
         case Reflection(coefficient=coefficient):
             return "reflection", 0, 0, 0, 0, coefficient
-        case Coupling() if not vessel.outlet.is_flow:
+        case Coupling() if not (vessel.outlet.is_flow or isinstance(vessel.outlet, Ventricle)):
             return "coupling", 0, 0, 0, 0, 0
     raise ValueError(f"Vessel {vessel.label!r} has {vessel.outlet!r}, which is not an outlet.")
 

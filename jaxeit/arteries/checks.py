@@ -210,7 +210,7 @@ def _plausibility(network: Network) -> Iterator[Rule]:
             "outlet's resistance", resistance, 1e-3 * impedance * (resistance > 0), 1e17, "Pa s/m³"
         )
     yield within("outlet's compliance", network.compliance, 0, 1e-5, "m³/Pa")
-    for vessel, inlet in zip(network.topology.inlets, network.inlets, strict=True):
+    for vessel, inlet in _parts(network):
         if not isinstance(inlet, Inlet):
             continue
         peak, wall = abs(inlet.means(200, network.period)).max(), wall_at(network, vessel, 0)
@@ -218,4 +218,5 @@ def _plausibility(network: Network) -> Iterator[Rule]:
             most = 10 * wall.rest_area * wall.speed(wall.rest_area)
             yield within("peak inflow", peak, 0, most, "m³/s")._replace(vessel=vessel)
         else:
-            yield within("peak pressure", peak, 300 * in_body, 1e6, "Pa")._replace(vessel=vessel)
+            least = 300 * in_body * (peak > 0 or vessel in network.topology.inlets)
+            yield within("peak pressure", peak, least, 1e6, "Pa")._replace(vessel=vessel)

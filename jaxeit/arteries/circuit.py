@@ -11,7 +11,7 @@ import numpy as np
 from jaxeit.arteries.couplings import Coupling, End, Equivalent
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.ports import port_at
-from jaxeit.arteries.wall import datum, friction, head_of, potential, wall_at
+from jaxeit.arteries.wall import datum, friction, head_of, rest_pressure, wall_at
 from jaxeit.backend.arrays import Indices, Numbers, namespace
 
 #: The least resistance, as a share of the vessel's impedance, so that conductances are finite.
@@ -70,7 +70,7 @@ class ArterialCircuit(NamedTuple):
                     floor + found.proximal / density,
                     floor + found.distal / density,
                     found.compliance * density,
-                    head_of(network, found.wave.mean()) + potential(network, vessel, position),
+                    head_of(network, found.wave.mean()),
                 )
                 loads.append(Loads(np.array([end]), *(xp.reshape(x, 1) for x in values)))
 
@@ -108,13 +108,13 @@ def _beds(network: Network) -> Loads:
     impedance, share = wall.impedance(wall.rest_area), network.reflection[vessels]
     equivalent = impedance * (1 + share) / (1 + FLOOR - share)
     proximal = xp.where(reflects, equivalent, network.proximal_resistance[vessels] / density)
-    beyond = head_of(network, network.outlet_pressure[vessels])
+    beyond = xp.where(reflects, rest_pressure(network, vessels), network.outlet_pressure[vessels])
     return Loads(
         end=len(topology) + vessels,
         proximal=FLOOR * impedance + proximal,
         distal=FLOOR * impedance + network.distal_resistance[vessels] / density,
         compliance=network.compliance[vessels] * density,
-        head=xp.where(reflects, datum(network, vessels, 1), beyond),
+        head=head_of(network, beyond),
     )
 
 

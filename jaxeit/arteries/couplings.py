@@ -21,6 +21,9 @@ CouplingState = tuple[Numbers, ...]
 class End(NamedTuple):
     """A vessel's end in the middle of a time step, in SI units.
 
+    Under gravity, a coupling's pressures are those at an elevation of 0, the heart's: the blood in
+    the veins weighs as much as that in the arteries.
+
     Attributes:
         flow, pressure, area, wave_speed: estimates. The flow counts out of the vessel.
         rest_pressure, rest_wave_speed: where the wall is unstretched.
@@ -54,7 +57,7 @@ class Relation(NamedTuple):
 
 
 class Equivalent(NamedTuple):
-    """Roughly what a coupling does, for planning a grid and a start. It never affects the result.
+    """Roughly what a coupling does, for planning the grid and the first guess.
 
     Attributes:
         wave: at each of the times asked for: the inflow if `is_flow`; else the pressure behind a
@@ -72,19 +75,21 @@ class Coupling(Part):
     """A lumped model at a vessel's free end, for `Vessel(inlet=...)` or `Vessel(outlet=...)`.
 
     To write one, subclass it, declare its parameters as fields, name its `states`, and define
-    `pressure` and `rates`. They act entry by entry, since like couplings are stepped together. The
+    `pressure` and `rates`. Write them with `jax.numpy`, entry by entry, since like couplings are
+    stepped together. The
     scheme integrates them implicitly, to second order, so any time constant is stable. One that
     sets the flow, or has a step of its own, defines `relation`, `advance` and `equivalent` instead.
 
     Attributes:
         states: names, under which `Waveforms.inlets` and `Waveforms.outlets` give their waves.
         is_flow: whether it is an inflow given in advance, which `Network.scaled` can multiply.
-        sweeps: how often in a step `relation` is asked, each time with better estimates.
+        sweeps: how often in a step `relation` is asked, each time with better estimates. Three
+            serve a valve, and one is enough for a linear coupling.
     """
 
     states: ClassVar[tuple[str, ...]] = ()
     is_flow: ClassVar[bool] = False
-    sweeps: ClassVar[int] = 1
+    sweeps: ClassVar[int] = 3
 
     def pressure(self, state: CouplingState, flow: Numbers, end: End) -> Numbers:
         """The static pressure at the end, in Pa, for a flow out of the vessel in m³/s."""

@@ -33,6 +33,7 @@ class Demand(NamedTuple):
     blur: float
     fastest: Floats
     typical: Floats
+    at_rest: Floats
     steepening: float
 
 
@@ -79,7 +80,7 @@ def demand_of(diseased: Network, accuracy: float) -> Demand:
                 break
             blur *= 0.99 * np.sqrt(accuracy / worst)
         steepening = error_growth(network, area, waves.head, slowed, blur)
-    return Demand(blur, fastest, typical, steepening)
+    return Demand(blur, fastest, typical, middle.speed(middle.rest_area) * per_beat, steepening)
 
 
 def _loss_resistance(network: Network, circuit: ArterialCircuit, spectra: Floats) -> Floats:

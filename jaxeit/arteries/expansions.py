@@ -12,28 +12,30 @@ from jax import Array
 
 from jaxeit.arteries.grid import VesselBlock
 from jaxeit.arteries.network import Network
-from jaxeit.arteries.wall import EVERY, shape_at
+from jaxeit.arteries.wall import EVERY, Vessels, shape_at
 from jaxeit.backend.arrays import Floats, Indices, Numbers, namespace
 
 SEPARATING = 0.035  # the wall's slope, 2°, at which half of the loss arises
 JET_LENGTH = 8  # radii: past a straight stretch that is longer, a widening makes a new jet
+WIDER = 1.05  # times a throat's radius, are the vessels at its ends
+BLUNT_PLUG = 1.52  # Young and Tsai's Kt
 FLAT = 1e-6  # a relative change in radius that is none
 
 
-def widening(network: Network) -> Numbers:
+def widening(network: Network, backflow: bool = True) -> Numbers:
     """(vessels,) the largest ratio of areas by which a plain vessel's lumen opens, so that it has
-    an expansion loss; 1 or less if it has none."""
-    xp, count = namespace(network), len(network.topology)
-    start, end = radii = _end_radii(network).reshape(2, -1)
+    an expansion loss; 1 if it has none.
+
+    Args:
+        backflow: whether a contraction counts, which opens only for flow against the vessel.
+    """
+    xp, (start, end) = namespace(network), (radii := _end_radii(network).reshape(2, -1))
     before, after = _beyond(network, radii.ravel()).reshape(2, -1) / radii
-    # A contraction widens for backflow, which matters where vessels are drawn against the flow.
-    is_against = (network.topology.opposite[:count] >= 0) & (
-        network.topology.opposite[:count] < count
-    )
     slope = (end - start) / network.length
-    along = xp.where(slope > SEPARATING / 2, end / start, 1)
-    along = xp.where(slope < -3 * SEPARATING, start / end, along)
-    ratio = xp.maximum(xp.maximum(after * along, along), xp.where(is_against, before, 1))
+    ratio = xp.where(slope > SEPARATING / 2, end / start, 1) * xp.maximum(after, 1)
+    if backflow:
+        back = xp.where(slope < -3 * SEPARATING, start / end, 1) * xp.maximum(before, 1)
+        ratio = xp.maximum(ratio, back)
     return xp.where(network.expansion_loss > 0, ratio**2, 1)
 
 
@@ -48,7 +50,8 @@ def jet_loss(network: Network) -> Floats:
     for vessel, knots in network.knots.items():
         along = shape_at(network, vessel, knots).radius
         throat[vessel], wide[vessel] = along.min(), along[along.argmin() :].max()
-    return network.expansion_loss / 2 * ((throat**-2 - wide**-2) / np.pi) ** 2
+    has_lesion = np.isin(np.arange(len(throat)), [each.vessel for each in network.lesions])
+    return _coefficients(network, EVERY, has_lesion) / 2 * ((throat**-2 - wide**-2) / np.pi) ** 2
 
 
 def expansion_losses(
@@ -66,9 +69,9 @@ def expansion_losses(
     length = network.length[vessel] * np.where(
         block.row.is_cell, np.ptp(block.row.edges, axis=0), 1
     )
-    stretch = network.length[vessel] * _stretches(block, network)
+    stretch = network.length[vessel] * (shares := _stretches(block, network))
     steep = (((right - left) / length) / SEPARATING) ** 4
-    coefficient = network.expansion_loss[vessel] * block.row.is_cell
+    coefficient = _coefficients(network, vessel, shares < 1) * block.row.is_cell
 
     def towards(side: int, entry: Array, exit_: Array) -> tuple[Array, Array]:
         """For flow towards the vessels' ends if `side` is 1, and their starts if it is -1."""
@@ -91,7 +94,7 @@ def expansion_losses(
 
         within = opens * steep / (1 + steep) * (lost(exit_) - lost(entry))
         step = jnp.maximum(lost(next_) - lost(exit_), 0)
-        abrupt = jnp.maximum(1 - (exit_ / next_) ** 8, 0)
+        abrupt = jnp.maximum(1 - (exit_ / next_) ** 12, 0) ** 2
         entrance = abrupt * jnp.maximum(1.64 * exit_ - 0.085 * stretch, 0) * (middle / exit_) ** 4
         return coefficient / 2 * (within + step), (coefficient > 0) * entrance
 
@@ -102,23 +105,33 @@ def expansion_losses(
     return forward, backward, exit_length + entry_length
 
 
+def _coefficients(network: Network, vessels: Vessels, in_lesion: np.ndarray) -> Numbers:
+    """A lesion has its loss even in a vessel that has none."""
+    own = network.expansion_loss[vessels]
+    return namespace(own).where(in_lesion & (own == 0), BLUNT_PLUG, own)
+
+
 def _end_radii(network: Network) -> Numbers:
     """(2 vessels,) at the starts, then at the ends."""
     return shape_at(network, EVERY, np.array([[0.0], [1.0]])).radius.ravel()
 
 
 def _beyond(network: Network, radii: Numbers) -> Numbers:
-    """(2 vessels,) the radius that each end opens into: that of the only other vessel there, or of
-    the widest that it divides into. Elsewhere it is the end's own."""
-    topology, xp = network.topology, namespace(radii)
-    (starts, ends), nodes, count = topology.ends, topology.node_count, len(topology)
+    """(2 vessels,) the radius that each end opens into.
+
+    That is the widest at its node, if only one other vessel is there, or the vessel divides there,
+    or it is a throat, with wider ones at both ends. The mouth of a mere branch opens into nothing.
+    """
+    topology, xp, count = network.topology, namespace(radii), len(network.topology)
+    nodes, ends = topology.ends.ravel(), topology.ends[1]
     if xp is np:
-        np.maximum.at(widest := np.zeros(nodes), starts, radii[:count])
+        np.maximum.at(widest := np.zeros(topology.node_count), nodes, radii)
     else:
-        widest = jnp.zeros(nodes, radii.dtype).at[starts].max(radii[:count])
-    divides = (np.bincount(ends)[ends] == 1) & (np.bincount(starts, minlength=nodes)[ends] > 1)
-    own = xp.concatenate([radii[:count], xp.where(divides, widest[ends], radii[count:])])
-    return xp.where(topology.opposite >= 0, radii[topology.opposite], own)
+        widest = jnp.zeros(topology.node_count, radii.dtype).at[nodes].max(radii)
+    divides = np.append(np.zeros(count, bool), np.bincount(ends)[ends] == 1)
+    is_throat = (widest[nodes] > radii * WIDER).reshape(2, count).all(axis=0)
+    opens = (topology.opposite >= 0) | divides | xp.tile(is_throat, 2)
+    return xp.where(opens, widest[nodes], radii)
 
 
 def _upstream(block: VesselBlock, side: int) -> Indices:

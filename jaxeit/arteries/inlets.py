@@ -18,6 +18,7 @@ class Inlet(Coupling):
     """A waveform at a vessel's start, over one beat."""
 
     is_flow: ClassVar[bool] = True
+    sweeps: ClassVar[int] = 1
 
     def integral(self, phases: Numbers, period: Numbers) -> Numbers:
         """The waveform's integral over the phase, from 0 up to phases between 0 and 1."""

@@ -1,7 +1,8 @@
 """The arterial forward model."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import equinox as eqx
@@ -41,9 +42,22 @@ from jaxeit.backend.progress import progress
 MAX_TRANSIENT_SAMPLES = 10**8  # over all sites
 MAX_TRIED = 10**8  # cells times steps, up to which the constructor refines a grid unasked
 
-_periodic = compiled(runs.periodic)
-_next_beat = compiled(runs.next_beat)
-_rest = compiled(runs.rest)
+
+@contextmanager
+def _tracing_parts() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise ValueError(
+            "A wall law, a coupling or a loss cannot be compiled. Write it with `jax.numpy`, and "
+            "with `jax.numpy.where` in place of `if`."
+        ) from error
+
+
+_periodic = _tracing_parts()(compiled(runs.periodic))
+_next_beat = _tracing_parts()(compiled(runs.next_beat))
+_rest = _tracing_parts()(compiled(runs.rest))
+_plan = _tracing_parts()(planning.plan)
 
 
 class Arteries(ForwardModel):
@@ -115,7 +129,7 @@ class Arteries(ForwardModel):
             checks.require_valid(other)
         places = locate_all(network.topology, network.labels if sites is None else sites)
         extremes = [*planning.corners(network, **ranges), *serving]
-        grid, steep = planning.plan(network, accuracy, extremes, places, samples, implicit)
+        grid, steep = _plan(network, accuracy, extremes, places, samples, implicit)
         search = Search(planning.refined(grid, 1), float(tolerance), int(max_beats))
         if steep:
             refinement *= sufficient_refinement(partial(_trial, search, steep), accuracy)

@@ -248,9 +248,13 @@ class Network(eqx.Module):
     def with_stent(
         self, site: Site, stiffness: Numbers = 20.0, length: float = 0.02, dilation: Numbers = 1.0
     ) -> "Network":
-        """With a stretch whose E h / r is `stiffness` times the vessel's, and whose diameter is
-        `dilation` times."""
+        """With a straight tube, which opens any narrowing that it covers. Its E h / r is
+        `stiffness` times the vessel's, and its diameter `dilation` times."""
         return self._with(Stent(*self._span(site, length), stiffness, dilation))
+
+    def without_lesions(self) -> "Network":
+        kept = tuple(each for each in self.variations if not isinstance(each, Lesion))
+        return dataclasses.replace(self, variations=kept)
 
     def with_loss(self, site: Site, loss: Loss) -> "Network":
         """With a fall in total pressure at the site. At a vessel's end it is a junction's loss."""

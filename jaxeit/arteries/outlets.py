@@ -76,6 +76,7 @@ class CoronaryBed(Coupling):
     myocardial_pressure: PressureTable
     venous_pressure: Numbers = 0.0
 
+    sweeps: ClassVar[int] = 1
     states: ClassVar[tuple[str, ...]] = "arterial_pressure", "transmural_pressure"
     positive: ClassVar[tuple[str, ...]] = (
         "arterial_resistance",
@@ -117,6 +118,7 @@ class Drain(Coupling):
     follows: Numbers | None
     weights: tuple[Numbers, ...] = ()
 
+    sweeps: ClassVar[int] = 1
     states: ClassVar[tuple[str, ...]] = ("charge",)  # the compliance's pressure, over the outlet's
 
     def prepared(self, step: Numbers) -> "Drain":

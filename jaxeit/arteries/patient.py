@@ -71,7 +71,7 @@ class Patient(ForwardModel):
 
     Args:
         unknowns: by name. Their ranges are the prior.
-        channels: by name.
+        channels: by name. The default ones take a network's sites of the same names.
         heart_rate: the range that the grid serves, in beats a minute.
         accuracy, tolerance, max_beats, refinement: as for `Arteries`.
     """
@@ -87,7 +87,7 @@ class Patient(ForwardModel):
         self,
         network: Network | None = None,
         unknowns: Mapping[str, Unknown] = UNKNOWNS,
-        channels: Mapping[str, Channel] = CHANNELS,
+        channels: Mapping[str, Channel] | None = None,
         *,
         heart_rate: Range = (55, 100),
         accuracy: float = 5e-3,
@@ -96,6 +96,9 @@ class Patient(ForwardModel):
         refinement: int = 1,
     ) -> None:
         self.network = network = builtin_network("arteries55") if network is None else network
+        if channels is None:
+            named = network.topology.named_sites
+            channels = {k: x._replace(site=k) if k in named else x for k, x in CHANNELS.items()}
         self._unknowns, self._channels = tuple(unknowns.items()), tuple(channels.items())
         options: dict[str, Any] = {"accuracy": accuracy, "tolerance": tolerance}
         options |= {"max_beats": max_beats, "refinement": refinement}

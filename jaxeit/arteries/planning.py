@@ -17,7 +17,6 @@ from jaxeit.arteries.grid import Grid
 from jaxeit.arteries.inlets import Inlet
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.small_waves import POSITIONS
-from jaxeit.arteries.variations import Lesion
 from jaxeit.arteries.wall import friction, wall_at
 from jaxeit.backend.arrays import Floats
 
@@ -42,11 +41,12 @@ def plan(
     implicit: bool,
 ) -> tuple[Grid, list[Network]]:
     """The cheapest grid on which the network and the extremes are stable, and small waves about as
-    accurate as asked; and, if waves may steepen too much for it, the networks to try it on."""
+    accurate as asked; and the networks to try it on, if waves may steepen, or an inlet's wave is
+    not known in advance."""
     served = [*extremes, network]
     demands = healthy = [demand_of(each, accuracy) for each in served]
     if network.lesions:  # they leave the step as it was
-        healthy = [demand_of(_without_lesions(each), accuracy) for each in served]
+        healthy = [demand_of(each.without_lesions(), accuracy) for each in served]
     is_implicit = implicit | (network.wall_viscosity > 0) | (widening(network) > WIDENING)
     is_implicit[with_parts(network)] = True
 
@@ -88,7 +88,7 @@ def plan(
     steps = samples * int(np.ceil(steps / samples))
     is_implicit |= needs > steps
     cells = np.where(is_implicit, *cells_for(steps))
-    transit = max((1 / (each.typical * cells)).max() for each in demands)
+    transit = max((1 / (np.minimum(x.typical, x.at_rest) * cells)).max() for x in demands)
     uneven = {v: _divided(at, np.ceil(np.diff(at) * cells[v])) for v, at in network.knots.items()}
     cells[list(uneven)] = [len(faces) - 1 for faces in uneven.values()]
     grid = Grid(
@@ -104,7 +104,8 @@ def plan(
     )
     steepest = int(np.argmax([each.steepening for each in demands]))
     suspects = [served[index] for index in {steepest, len(extremes)}]
-    return grid, suspects if demands[steepest].steepening > STEEP else []
+    is_known = all(isinstance(inlet, Inlet) for inlet in network.inlets)
+    return grid, [] if is_known and demands[steepest].steepening <= STEEP else suspects
 
 
 def refined(grid: Grid, factor: int) -> Grid:
@@ -168,11 +169,6 @@ def _box_steps(demands: Sequence[Demand]) -> float:
     speeds = _middling(demands)
     spans = [np.average(abs((speeds / x.typical) ** 2 - 1), weights=1 / speeds) for x in demands]
     return max(np.sqrt((s + BOX_MARGIN) / 2) / x.blur for s, x in zip(spans, demands, strict=True))
-
-
-def _without_lesions(network: Network) -> Network:
-    kept = [each for each in network.variations if not isinstance(each, Lesion)]
-    return network.replace(variations=kept)
 
 
 def _is_doubled(network: Network) -> np.ndarray:

@@ -14,7 +14,7 @@ from jaxeit.arteries.couplings import Coupling, CouplingState, End, Relation
 from jaxeit.arteries.grid import VesselBlock
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.outlets import Drain, Reflection
-from jaxeit.arteries.wall import Wall, datum, potential, rest_pressure, wall_at
+from jaxeit.arteries.wall import Wall, datum, rest_pressure, wall_at
 from jaxeit.backend.arrays import Indices, Numbers, namespace
 
 
@@ -104,14 +104,14 @@ def port_at(
     steps: int,
     span: slice = slice(0, 1),
 ) -> Port:
-    wall, lift = wall_at(network, vessels, positions), potential(network, vessels, positions)
+    wall = wall_at(network, vessels, positions)
     return Port(
         start=span.start,
         stop=span.stop,
         coupling=coupling,
         wall=wall,
         root=(wall.root - datum(network, vessels, positions) / wall.stiffness, 1 / wall.stiffness),
-        zero_pressure=network.reference_pressure[0] - network.density * lift,
+        zero_pressure=network.reference_pressure[0],
         rest_pressure=rest_pressure(network, vessels),
         density=network.density,
         step=network.period / steps,
@@ -131,7 +131,7 @@ def _stacks(block: VesselBlock, network: Network) -> Iterator[tuple[int, Couplin
             network.proximal_resistance[vessels],
             network.distal_resistance[vessels],
             network.compliance[vessels],
-            network.outlet_pressure[vessels] - network.density * potential(network, vessels, 1),
+            network.outlet_pressure[vessels],
             1.0 * follows if follows.any() else None,
         )
         yield len(vessels), drain, None

@@ -110,7 +110,7 @@ def _failure(grid: Grid, network: Network, broken: Array, began: Numbers) -> Fai
 
     wall = wall_at(dataclasses.replace(network, variations=()))
     transits = network.length / (grid.counts * wall.speed(wall.rest_area) * network.period)
-    is_plain = (network.wall_viscosity == 0) & (widening(network) <= LOSSY)
+    is_plain = (network.wall_viscosity == 0) & (widening(network, backflow=False) <= LOSSY)
     for faulty, fault in (
         (transits > grid.longest_transit, Cause.TOO_COARSE),
         (~is_plain & ~grid.is_implicit, Cause.NOT_PLAIN),

@@ -75,7 +75,7 @@ def sufficient_refinement(pressures: Callable[[int], Floats | None], accuracy: f
             return factor
     size = f"Their error is about {error:.1%} of the pulse pressure. " if error < 1 else ""
     warnings.warn(
-        f"The waves steepen so much that the grid may miss the accuracy. {size}Compare with "
+        f"The waves are so steep that the grid may miss the accuracy. {size}Compare with "
         "refinement=2, or give the walls a viscosity, which smooths a shock.",
         stacklevel=3,
     )

@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 
 from jaxeit.arteries.parts import Part, Requirement
-from jaxeit.backend.arrays import Floats, Numbers, as_parameter, namespace
+from jaxeit.backend.arrays import Fixed, Floats, Numbers, as_parameter, namespace
 
 PINHOLE = 1e-3  # of the diameter, which an occlusion leaves so that its resistance is finite
 STIFFEST = 100  # times the healthy wall, that of a tight stenosis
@@ -24,14 +24,9 @@ class Variation(Part):
     end: float = eqx.field(static=True)
 
     @property
-    def pieces(self) -> int:
-        """The fewest equal cells that follow its shape."""
-        return 2
-
-    @property
     def knots(self) -> Floats:
         """Positions along the vessel where cells must meet."""
-        return np.linspace(self.start, self.end, self.pieces + 1)
+        return np.linspace(self.start, self.end, 3)
 
     def factors(self, along: Floats) -> tuple[Numbers, Numbers]:
         """On the radius and on E h / r, from 0 at its start to 1 at its end."""
@@ -39,25 +34,27 @@ class Variation(Part):
 
 
 class VesselProfile(Variation):
-    """Factors at evenly spaced positions along a whole vessel, linear between them."""
+    """Factors at rising `positions` along a whole vessel, linear between them."""
 
+    positions: Fixed = eqx.field(static=True)
     radius: Numbers
     stiffness: Numbers
     positive: ClassVar[tuple[str, ...]] = "radius", "stiffness"
 
     @property
-    def pieces(self) -> int:
-        return max(self.radius.shape[-1], self.stiffness.shape[-1]) - 1
+    def knots(self) -> Floats:
+        return self.positions.values
 
     def factors(self, along: Floats) -> tuple[Numbers, Numbers]:
-        def at(values: Numbers) -> Numbers:
-            return namespace(self).interp(along, np.linspace(0, 1, len(values)), values)
-
-        return at(self.radius), at(self.stiffness)
+        interpolate = namespace(self).interp
+        return interpolate(along, self.knots, self.radius), interpolate(
+            along, self.knots, self.stiffness
+        )
 
 
 class Lesion(Variation):
-    """A variation that is put into an existing network. It leaves the time step as it was."""
+    """A variation that is put into an existing network. It leaves the time step as it was, and
+    over its span it takes the place of any earlier lesion."""
 
 
 class Stenosis(Lesion):
@@ -86,8 +83,8 @@ class Aneurysm(Lesion):
     positive: ClassVar[tuple[str, ...]] = ("stiffness",)
 
     @property
-    def pieces(self) -> int:
-        return 12
+    def knots(self) -> Floats:
+        return np.linspace(self.start, self.end, 13)
 
     def factors(self, along: Floats) -> tuple[Numbers, Numbers]:
         bulge = np.sin(np.pi * along) ** 2
@@ -100,7 +97,8 @@ class Aneurysm(Lesion):
 
 
 class Stent(Lesion):
-    """A stretch whose E h / r is `stiffness` times, and diameter `dilation` times, the vessel's."""
+    """A straight tube that joins the lumen at its two ends, and so opens what it covers. Its
+    E h / r is `stiffness` times the vessel's, and its diameter `dilation` times."""
 
     stiffness: Numbers = eqx.field(converter=_parameter)
     dilation: Numbers = eqx.field(converter=_parameter)

@@ -10,10 +10,13 @@ import numpy as np
 from jaxeit.arteries.couplings import Coupling, CouplingState, End, Equivalent, Relation
 from jaxeit.arteries.ejection import Ejection
 from jaxeit.arteries.features import MMHG
+from jaxeit.arteries.parts import Requirement
 from jaxeit.backend.arrays import Numbers, namespace
 
 USUAL_PERIOD = 0.8  # seconds, for which `contraction_time` is given
 SOFTNESS = 10.0  # Pa, over which the mitral valve opens
+QUICKEST = 0.004  # seconds, the least time constant of the aortic valve's leaflets
+LONGEST_SHARE = 0.75  # of a beat, that contraction may take
 OPEN_RESISTANCE = 2e5  # Pa s/m³, of the aortic valve at low flows
 
 
@@ -49,24 +52,36 @@ class Ventricle(Coupling):
     source_resistance: Numbers = 500.0
     preceding_interval: Numbers | None = None
 
-    states: ClassVar[tuple[str, ...]] = "volume", "opening", "valve_flow"
-    positive: ClassVar[tuple[str, ...]] = (
-        "max_elastance",
-        "min_elastance",
-        "filling_pressure",
-        "contraction_time",
-        "valve_area",
-        "valve_rate",
-        "mitral_resistance",
-    )
+    states: ClassVar[tuple[str, ...]] = "volume", "opening", "valve_flow", "valve_speed"
+    sweeps: ClassVar[int] = 1
+    positive: ClassVar[tuple[str, ...]] = "valve_rate", "mitral_resistance"
+
+    def requirements(self, period: Numbers) -> list[Requirement]:
+        """The limits hold from a mouse to a horse. Beyond them lie slips of unit."""
+
+        def within(name: str, low: Numbers, high: Numbers, demand: str) -> Requirement:
+            value = namespace(self).asarray(getattr(self, name))
+            return name.replace("_", " "), value, (low < value) & (value < high), demand
+
+        return [
+            within("min_elastance", 1e4, np.inf, "must be in Pa/m³"),
+            within("max_elastance", self.min_elastance, np.inf, "must exceed the least, in Pa/m³"),
+            within("unstressed_volume", -0.01, 0.01, "must be in m³"),
+            within("filling_pressure", 50, 1e4, "must be in Pa"),
+            within("contraction_time", 0, 5, "must be in seconds"),
+            within("valve_area", 0, 0.01, "must be in m², and positive"),
+            within("source_resistance", -1e-30, np.inf, "must be zero or more"),
+            *super().requirements(period),
+        ]
 
     def state_scales(self) -> CouplingState:
-        return self.max_elastance, 1e2, 1e7
+        return self.max_elastance, 1e2, 1e7, 1.0
 
     def signal(self, count: int, period: Numbers) -> Numbers:
         """The elastance."""
         interval = period if self.preceding_interval is None else self.preceding_interval
         duration = self.contraction_time * (interval / USUAL_PERIOD) ** 0.5
+        duration = namespace(duration, period).minimum(duration, LONGEST_SHARE * period)
         activation = _double_hill(np.arange(count) / count * period / duration) / _PEAK
         return self.min_elastance + (self.max_elastance - self.min_elastance) * activation
 
@@ -75,7 +90,7 @@ class Ventricle(Coupling):
 
     def relation(self, state: CouplingState, end: End) -> Relation:
         """The valve's loss is Bernoulli's, by one Newton step from the last flow."""
-        _, opening, last = state
+        last, opening = state[2], _moved(state[1], state[3] * end.step / 2)
         pressure, resistance, _ = self._source(state[0], end)
         slope = end.density * abs(last) / self.valve_area**2
         return Relation(
@@ -87,15 +102,18 @@ class Ventricle(Coupling):
     def advance(
         self, state: CouplingState, flow: Numbers, pressure: Numbers, end: End
     ) -> CouplingState:
-        volume, opening, _ = state
-        inside, resistance, filling = self._source(volume, end)
-        push = self.valve_rate * end.step * (inside + resistance * flow - pressure)
-        kept = jnp.exp(-abs(push))
-        opening = opening * kept + (push > 0) * (1 - kept)
-        return volume + end.step * (filling + flow), opening, flow
+        inside, resistance, filling = self._source(state[0], end)
+        push = self.valve_rate * (inside + resistance * flow - pressure)
+        speed = jnp.tanh(QUICKEST * push) / QUICKEST
+        return (
+            state[0] + end.step * (filling + flow),
+            _moved(state[1], speed * end.step),
+            flow,
+            speed,
+        )
 
     def recorded(self, state: CouplingState, flow: Numbers, end: End) -> dict[str, Numbers]:
-        volume, opening, _ = state
+        volume, opening, *_ = state
         pressure = end.signal * (volume - self.unstressed_volume)
         return {
             "volume": volume,
@@ -106,7 +124,7 @@ class Ventricle(Coupling):
 
     def steady(self, end: End) -> CouplingState:
         filled = self.unstressed_volume + self.filling_pressure / self.min_elastance
-        return filled + 0 * end.flow, 0 * end.flow, 0 * end.flow
+        return filled + 0 * end.flow, *[0 * end.flow] * 3
 
     def equivalent(self, end: End, afterload: Numbers) -> Equivalent:
         """The stroke volume is where the ventricle's and the arteries' elastances meet."""
@@ -128,6 +146,12 @@ class Ventricle(Coupling):
     def _filling(self, pressure: Numbers) -> Numbers:
         push = jax.nn.softplus((self.filling_pressure - pressure) / SOFTNESS)
         return SOFTNESS * push / self.mitral_resistance
+
+
+def _moved(opening: Numbers, travel: Numbers) -> Numbers:
+    """After so many time constants towards open, or towards shut if they are negative."""
+    kept = jnp.exp(-abs(travel))
+    return opening * kept + (travel > 0) * (1 - kept)
 
 
 def _double_hill(time: Numbers) -> Numbers:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxeit.arteries.network import Network
-from jaxeit.arteries.variations import Lesion
+from jaxeit.arteries.variations import Lesion, Stent
 from jaxeit.arteries.wall_laws import WallLaw
 from jaxeit.backend.arrays import Indices, Numbers, namespace
 
@@ -39,10 +39,15 @@ class Wall(NamedTuple):
         return self._head(namespace(area).sqrt(area))
 
     def area(self, head: Numbers) -> Numbers:
-        root = self.root + head / self._slope(self.root)
-        for _ in range(10 if self.laws else 0):
-            root = root - (self._head(root) - head) / self._slope(root)
-            root = namespace(root).clip(root, 0.3 * self.root, 4 * self.root)
+        if not self.laws:
+            return (self.root + head / self.stiffness) ** 2
+        xp, low, width = namespace(self, head), 0.4 * self.root, 2.6 * self.root
+        for _ in range(7):  # bisection first, since Newton's method overshoots on a steep law
+            width = width / 2
+            low = xp.where(self._head(low + width) < head, low + width, low)
+        root = low + width / 2
+        for _ in range(4):
+            root = root - xp.clip((self._head(root) - head) / self._slope(root), -width, width)
         return root * root
 
     def plausible_area(self, head: Numbers) -> Numbers:
@@ -112,16 +117,26 @@ def wall_at(network: Network, vessels: Vessels = EVERY, positions: Numbers = 0.5
 
 def shape_at(network: Network, vessels: Vessels, positions: Numbers) -> Shape:
     start, end = network.proximal_radius[vessels], network.distal_radius[vessels]
-    radius = healthy = start + (end - start) * positions
-    factor, xp = 1.0, namespace(network)
+    healthy, own, xp = start + (end - start) * positions, 1.0, namespace(network)
+    widened, stiffened = 1.0, 1.0
     for each in network.variations:
         along = (positions - each.start) / (each.end - each.start)
         is_its = np.arange(len(network.topology))[vessels] == each.vessel
-        if np.any(is_in := is_its & (abs(along - 0.5) <= 0.5)):
-            wider, stiffer = (xp.where(is_in, x, 1) for x in each.factors(np.clip(along, 0, 1)))
-            radius, factor = radius * wider, factor * stiffer
-            healthy = healthy if isinstance(each, Lesion) else healthy * wider
-    return Shape(radius, healthy, factor)
+        if not np.any(is_in := is_its & (abs(along - 0.5) <= 0.5)):
+            continue
+        wider, stiffer = each.factors(along := np.clip(along, 0, 1))
+        if isinstance(each, Stent):
+            span = np.array([each.start, each.end])
+            first, last = shape_at(network.without_lesions(), each.vessel, span).radius
+            healthy = xp.where(is_in, first + (last - first) * along, healthy)
+        if isinstance(each, Lesion):
+            widened, stiffened = (
+                xp.where(is_in, wider, widened),
+                xp.where(is_in, stiffer, stiffened),
+            )
+        else:
+            healthy, own = healthy * xp.where(is_in, wider, 1), own * xp.where(is_in, stiffer, 1)
+    return Shape(healthy * widened, healthy, own * stiffened)
 
 
 def stiffness_at(network: Network, vessels: Vessels, radius: Numbers) -> Numbers:
