@@ -40,6 +40,8 @@ nav:
       - docs/network-files.md
       - docs/arteries.md
       - docs/adult.md
+      - docs/disease.md
+      - docs/arterial-parts.md
       - docs/waves.md
       - docs/personalise.md
   - Both:

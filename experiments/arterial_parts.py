@@ -150,7 +150,7 @@ def every_part() -> je.Network:
     held = je.PressureTable(times, 1.1e4 + 300 * np.sin(2 * np.pi * times / 0.8))
     law = je.OlufsenStiffness(3e5, -300, 6e4)
     rows: list[tuple[str, int, int, dict[str, Any]]] = [
-        ("root", 0, 1, {"radius": [0.014, 0.015, 0.012], "inlet": je.Ventricle(valve_rate=0.3)}),
+        ("root", 0, 1, {"radius": [0.014, 0.015, 0.012], "inlet": je.Ventricle()}),
         ("trunk", 1, 2, {"radius": 0.01, "modulus": law, "wall_viscosity": 2e3, "length": 0.3}),
         ("heart", 1, 3, {"outlet": je.CoronaryBed(3e8, 1e-11, 2e9, 2e-10, 5e8, squeeze, 500)}),
         ("arm", 1, 4, {"outlet": FourElements(2e8, 1e7, 5e-10, 1e9), "external_pressure": 1e3}),

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import jaxeit as je
 from experiments import arterial_parts as parts
 from experiments import pulse_waves
+from experiments.benchmarks.numpy_arteries import numpy_beat
 from jaxeit.backend.elimination import JoinedChains
 
 slow = pytest.mark.slow
@@ -94,6 +95,96 @@ def test_narrowings_lose_what_young_and_tsai_measured_however_they_are_made():
     radii = 4e-3 - 2.4e-3 * np.sin(np.pi * along) ** 2
     assert cosine == pytest.approx(jet + poiseuille(radii, 0.02), rel=0.05)
     assert gentle == pytest.approx(poiseuille(4e-3 - 1e-3 * along, 0.3), rel=0.03)
+
+
+@slow
+def test_a_narrowing_keeps_its_loss_whatever_surrounds_it():
+    """Side by side between one pressure and like beds, so each should carry the plug's flow."""
+    stiff = {"modulus": 8e7, "reference_pressure": 1e4}
+    vessels = [vessel("hub", "in", "h", 0.03, inlet=je.PressureTable([0, 1], [13e3] * 2), **stiff)]
+
+    def branch(name, *middle):
+        vessels.append(vessel(f"{name} in", "h", f"{name}0", **stiff))
+        vessels.extend(vessel(*x[:4], **stiff | x[4]) for x in middle)
+        vessels.append(vessel(f"{name} out", f"{name}1", name, outlet=je.Resistor(1.5e9), **stiff))
+
+    plug, twig = {"length": 0.02}, {"length": 0.3, "outlet": je.Resistor(1e14)}
+    branch("a", ("plain", "a0", "a1", 1.2e-3, plug))
+    branch("b", ("merges", "b0", "b1", 1.2e-3, plug), ("collateral", "h", "b1", 1e-4, {}))
+    branch("c", ("backwards", "c1", "c0", 1.2e-3, plug), ("twig", "c1", "end", 5e-4, twig))
+    branch("d", ("lossless", "d0", "d1", 4e-3, {"length": 0.03, "expansion_loss": 0}))
+    branch("e", ("stented", "e0", "e1", [4e-3, 4e-3, 1.2e-3, 4e-3, 4e-3], {"length": 0.04}))
+    branch("f", ("healthy", "f0", "f1", 4e-3, {"length": 0.04}))
+
+    def short(at):
+        return np.interp(abs(at - 0.5037), [0, 0.0125], [1.2e-3, 4e-3])
+
+    branch("g", ("long", "g0", "g1", short, {"length": 0.4}))
+    network = (
+        je.build_network(vessels).with_stenosis("lossless", 0.3).with_stenosis("lossless", 0.7)
+    )
+    network = network.with_stenosis("stented", 0.5, 0.01).with_stent("stented", length=0.025)
+    sites = [f"{name} out" for name in "abcdefg"]
+    flows = je.Arteries(network, sites=sites)(network).check().flow.mean(axis=1)
+    np.testing.assert_allclose(flows[1:4], flows[0], rtol=3e-3)
+    assert flows[0] < 0.85 * flows[5] and flows[6] < 0.87 * flows[5]
+    np.testing.assert_allclose(flows[4], flows[5], rtol=1e-3)
+
+
+class DiodeHeart(je.Coupling):
+    contractility: float
+    states = ("volume",)
+
+    def state_scales(self):
+        return (self.contractility,)
+
+    def inside(self, state, end):
+        return (8e6 + self.contractility * jnp.exp(-(((end.time - 0.25) / 0.1) ** 2))) * state[0]
+
+    def pressure(self, state, flow, end):
+        return self.inside(state, end) + jnp.where(flow < 0, 3e6, 1e11) * flow
+
+    def rates(self, state, flow, end):
+        return (flow + jnp.maximum(1e3 - self.inside(state, end), 0) / 1e6,)
+
+
+@slow
+@pytest.mark.parametrize("implicit", [False, True])
+def test_a_users_valve_stays_shut(implicit):
+    network = je.builtin_network("aorta").replace(inlets=[DiodeHeart(3e8)])
+    model = je.Arteries(network, sites=[("aorta", 0)], accuracy=0.02, implicit=implicit)
+    flow = model(network).check().flow
+    assert flow.min() > -2e-7 and flow.mean() > 5e-5
+
+
+def test_a_part_written_with_numpy_is_told_so():
+    class Exponential(je.WallLaw):
+        def stress(self, strain):
+            return np.expm1(strain)
+
+    ends = {"inlet": steady(5e-6), "outlet": je.Resistor(1e9)}
+    network = je.build_network([vessel("a", 0, 1, wall=Exponential(), **ends)])
+    with pytest.raises(ValueError, match="Write it with `jax.numpy`"):
+        je.Arteries(network)(network)
+
+
+@slow
+def test_panels_and_a_last_sampled_beat_change_nothing(monkeypatch):
+    monkeypatch.setattr("jaxeit.arteries.grid.PANEL_VESSELS", 3)
+    monkeypatch.setattr("jaxeit.arteries.periodic.RECORDED_APART", 0)
+    network = je.random_tree(41, seed=7)
+    model = je.Arteries(network, sites=[*network.labels, ("v40", 0.9)], tolerance=1e-9)
+    assert len(model.grid.layouts) > 2
+
+    def pulse(stiffness):
+        beat = model(network.scaled(stiffness=stiffness))
+        return beat.pressure.std(), beat
+
+    slope, beat = (found := jax.jit(jax.grad(pulse, has_aux=True)))(1.0)
+    flows = numpy_beat(model, network)(beat.state)[:, :: model.grid.steps // len(beat.t)]
+    np.testing.assert_allclose(flows, beat.flow, atol=1e-13)
+    above, below = (found(1 + x)[1].pressure.std() for x in (1e-4, -1e-4))
+    np.testing.assert_allclose(slope, (above - below) / 2e-4, rtol=1e-4)
 
 
 @slow
@@ -291,6 +382,12 @@ def test_a_plain_model_does_not_pass_over_new_physics():
             model(changed)
 
 
+def test_a_patient_takes_the_networks_own_sites():
+    unknowns = {"resistance": je.Unknown("resistance", 0.9, 1.1)}
+    patient = je.Patient(je.builtin_network("adult"), unknowns, heart_rate=(70, 70))
+    assert patient.channels["femoral"].site == "femoral"
+
+
 def test_bad_parts_are_refused_by_name():
     class Falling(je.WallLaw):
         def stress(self, strain):
@@ -314,6 +411,8 @@ def test_bad_parts_are_refused_by_name():
         (lambda: built(radius=[4e-3, -1e-3, 4e-3]), "must be positive"),
         (lambda: built(wall_viscosity=-1), "wall viscosity is -1"),
         (lambda: built(inlet=je.Ventricle(valve_area=0)), "valve area is 0"),
+        (lambda: built(inlet=je.Ventricle(max_elastance=2.4)), "elastance is 2.4.*Pa/m³"),
+        (lambda: built(outlet=je.Ventricle()), "not an outlet"),
         (lambda: built(inlet=je.Resistor(1e9)), "not an inlet"),
         (lambda: built(outlet=steady(1e-6)), "not an outlet"),
         (lambda: built(outlet=je.CoronaryBed(1e9, np.nan, 1e9, 1e-10, 1e9, table)), "finite"),

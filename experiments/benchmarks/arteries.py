@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import jax
 import numpy as np
@@ -17,7 +18,7 @@ import jaxeit as je
 from experiments.benchmarks import harness
 from experiments.benchmarks.harness import Row, race, row
 from experiments.benchmarks.numpy_arteries import numpy_beat
-from jaxeit.arteries import scheme
+from jaxeit.arteries import planning, scheme
 from jaxeit.arteries.mean_flow import first_guess
 from jaxeit.backend.model import compiled
 
@@ -42,7 +43,11 @@ def varied(network: je.Network, count: int) -> je.Network:
 
 
 def baseline(model: je.Arteries, network: je.Network) -> Beat:
-    """It counts only if it gives the same flows."""
+    """It counts only if it gives the same flows. Where the model has implicit vessels, it takes the
+    grid that explicit fluxes need for the same accuracy."""
+    if model.grid.implicit:
+        with patch.object(planning, "SYSTEM_COST", 1e12):
+            model = je.Arteries(network)
     result, beat = jax.device_get(model(network)), numpy_beat(model, network)
     flows = beat(result.state)[:, :: model.grid.steps // model.grid.samples]
     np.testing.assert_allclose(flows, result.flow, atol=1e-9 * result.flow.max())
@@ -63,6 +68,27 @@ def single(network: je.Network) -> Iterator[Row]:
     yield row("periodic beat", ours) | sizes
     cost = {"ns_per_cell_step": 1e9 * ours / beats / sizes["cells"] / sizes["steps"]}
     yield row("one beat", ours / beats, "NumPy", theirs) | cost
+
+
+def adult(network: je.Network) -> Iterator[Row]:
+    """Against the elastic 55, and with a lesion."""
+    elastic, diseased = je.builtin_network("arteries55"), network.with_stenosis("a46", 0.7)
+    start = time.perf_counter()
+    model = je.Arteries(network)
+    beats = int(model(network).beats)
+    yield row("first result", time.perf_counter() - start) | harness.peak_memory()
+    others = (_ignoring_input(partial(je.Arteries(each), each)) for each in (diseased, elastic))
+    ours, lesion, theirs = race([network], model, *others, seconds=6)
+    sizes = {"cells": sum(model.grid.cells), "steps": model.grid.steps, "beats": beats}
+    yield row("periodic beat", ours, "55 arteries", theirs) | sizes
+    yield row("periodic beat with a stenosis", lesion, "55 arteries", theirs)
+
+
+def two_cores_cohort(_: je.Network) -> Iterator[Row]:
+    """The whole call, with planning and compiling."""
+    start = time.perf_counter()
+    converged = je.simulate_cohort(je.Adult.factorial()).waves.converged
+    yield row("4,374 people", time.perf_counter() - start) | {"converged": int(converged.sum())}
 
 
 def transient(network: je.Network) -> Iterator[Row]:
@@ -120,12 +146,14 @@ def gradient(network: je.Network) -> Iterator[Row]:
 
 
 MEASURES = {
-    each.__name__: each for each in (single, transient, batch, two_cores, corners, gradient)
+    each.__name__: each
+    for each in (single, adult, two_cores_cohort, transient, batch, two_cores, corners, gradient)
 }
 CASES = [
     *(("single", name) for name in ("arteries55", "adan56", *UNSEEN)),
     *((measure, "arteries55") for measure in ("transient", "batch", "two_cores", "corners")),
-    *(("gradient", name) for name in ("arteries55", "adan56", "carotid", "tree500")),
+    *((measure, "adult") for measure in ("adult", "two_cores_cohort")),
+    *(("gradient", name) for name in ("arteries55", "adult", "adan56", "carotid", "tree500")),
 ]
 
 

@@ -78,7 +78,7 @@ def run_cases(
         if not options.data.is_dir() and (measure, name) in needs_data:
             print(f"{measure} {name}: skipped, since {options.data} is missing")
             continue
-        os.sched_setaffinity(0, cores[: 2 if measure == "two_cores" else 1])
+        os.sched_setaffinity(0, cores[: 2 if measure.startswith("two_cores") else 1])
         module = f"experiments.benchmarks.{subject}"
         line = [sys.executable, "-m", module, "--data", options.data, "--case", measure, name]
         for each in json.loads(subprocess.check_output(line, env=environment)):

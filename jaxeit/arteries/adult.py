@@ -65,7 +65,7 @@ class Adult(eqx.Module):
     Attributes:
         heart_rate: beats a minute.
         stroke_volume, ejection_time, time_to_peak, backflow: as for `Ejection`, at that rate.
-        mean_pressure: Pa, which sets the beds' resistance. The aorta's is 1 to 3 mmHg higher.
+        mean_pressure: Pa, which sets the beds' resistance. The aorta's is 1 to 2 mmHg higher.
         outlet_pressure: Pa, to which the beds drain.
         wave_speed: m/s from carotid to mid-thigh at the diastolic pressure, which sets the large
             arteries' stiffness.

@@ -20,7 +20,7 @@ from jaxeit.arteries.expansions import expansion_losses
 from jaxeit.arteries.grid import VesselBlock
 from jaxeit.arteries.losses import Blood, PlacedLoss
 from jaxeit.arteries.network import Network
-from jaxeit.arteries.ports import Port
+from jaxeit.arteries.ports import Closed, Port
 from jaxeit.arteries.wall import Wall, datum, friction, shape_at, wall_damping
 from jaxeit.backend.arrays import Indices
 from jaxeit.backend.routines import add_at, read_at
@@ -90,14 +90,14 @@ class Solved(NamedTuple):
         cells: the next area and velocity.
         probes: the flow and the total head there; and `viscous`, the wall's viscous head.
         joined_heads: the total heads where explicit vessels meet the block.
-        closed: for each port, the outward flow, the static head, and the `End`.
+        closed: for each port.
     """
 
     cells: tuple[Array, Array]
     probes: tuple[Array, Array]
     viscous: Array
     joined_heads: Array
-    closed: list[tuple[Array, Array, End]]
+    closed: list[Closed]
 
 
 def discretise(block: VesselBlock, network: Network, wall: Wall) -> ImplicitCells:
@@ -175,9 +175,11 @@ def step(
     ports: Sequence[tuple[Port, CouplingState, Array | None]],
     time: Array,
 ) -> Solved:
-    """Args:
-    joined: the admittance and what is carried, at the explicit ends that meet the block.
-    ports: the block's, each with its state and signal.
+    """Advance the block by one time step.
+
+    Args:
+        joined: the admittance and what is carried, at the explicit ends that meet the block.
+        ports: the block's, each with its state and signal.
     """
     row, cells, free = block.row, _linearise(block, given, area, velocity), block.ends.free
     explicit, outward = block.grid.blocks[0].ends, block.ends.outward[free].astype(area.dtype)
@@ -187,8 +189,8 @@ def step(
         values = area * velocity, cells.static, area / given.wall.rest_area
         flow, static, swell = (read_at(each, row.cell[free])[1] for each in values)
     for port, state, signal in ports:
-        estimates = (each[port.span] for each in (flow * outward, static, swell))
-        ends.append(_estimated(port, state, *estimates, time, signal))
+        last = (flow * outward)[port.span], static[port.span], swell[port.span]
+        ends.append(_estimated(port, state, *last, time, signal))
         loads.append(_load(port, state, ends[-1]))
     conductances, sources = map(jnp.concatenate, zip(*loads, strict=True))
     heads, at_loads = read_at(_face_heads(block, cells, faces, conductances, sources), faces)
@@ -245,10 +247,10 @@ def _load(port: Port, state: CouplingState, end: End) -> tuple[Array, Array]:
     return openness * inverse, (behind - openness * velocity**2 / 2) * inverse
 
 
-def _settled(flow: Array, total: Array, end: End) -> tuple[Array, Array, End]:
+def _settled(flow: Array, total: Array, end: End) -> Closed:
     """The flow and the static head at a port's ends, from the flow and the total head."""
     velocity = end.flow / end.area
-    return flow, total - velocity * (flow / end.area - velocity / 2), end
+    return Closed(flow, total - velocity * (flow / end.area - velocity / 2), end)
 
 
 def _face_heads(

@@ -74,11 +74,12 @@ def require_level_nodes(network: Network) -> None:
     elevations = np.r_[network.proximal_elevation, network.distal_elevation]
     first = np.unique(nodes, return_index=True)[1][nodes]
     for end in np.flatnonzero(abs(elevations - elevations[first]) > 1e-3):
-        names = [network.topology.describe(x % len(network.topology)) for x in (first[end], end)]
+        one, other = (
+            network.topology.describe(x % len(network.topology)) for x in (first[end], end)
+        )
         raise ValueError(
-            "Vessels {} and {} meet, but at the elevations {:g} and {:g} m.".format(
-                *names, elevations[first[end]], elevations[end]
-            )
+            f"Vessels {one} and {other} meet, but at the elevations {elevations[first[end]]:g} and "
+            f"{elevations[end]:g} m."
         )
 
 
@@ -218,5 +219,5 @@ def _plausibility(network: Network) -> Iterator[Rule]:
             most = 10 * wall.rest_area * wall.speed(wall.rest_area)
             yield within("peak inflow", peak, 0, most, "m³/s")._replace(vessel=vessel)
         else:
-            least = 300 * in_body * (peak > 0 or vessel in network.topology.inlets)
+            least = 300 * int(in_body and (peak > 0 or vessel in network.topology.inlets))
             yield within("peak pressure", peak, least, 1e6, "Pa")._replace(vessel=vessel)

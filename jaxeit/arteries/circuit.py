@@ -42,10 +42,12 @@ class Drive(NamedTuple):
 
 
 class ArterialCircuit(NamedTuple):
-    """Attributes:
-    plain: the network without its variations.
-    factors: (3, vessels) what those do to each one's resistance, inertance and compliance.
-    drives: for each inlet, then for each outlet that is a coupling.
+    """Uniform vessels, with loads and drives at their free ends.
+
+    Attributes:
+        plain: the network without its variations.
+        factors: (3, vessels) what those do to each one's resistance, inertance and compliance.
+        drives: for each inlet, then for each outlet that is a coupling.
     """
 
     plain: Network
@@ -91,7 +93,7 @@ class ArterialCircuit(NamedTuple):
             (*drives[len(outlets) :], *drives[: len(outlets)]),
         )
 
-    def node(self, end: Indices | int) -> Indices:
+    def node(self, end: Indices | int) -> Numbers:
         return self.plain.topology.ends.ravel()[end]
 
     def resistance(self, area: Numbers) -> Numbers:

@@ -119,7 +119,7 @@ class Coupling(Part):
     def relation(self, state: CouplingState, end: End) -> Relation:
         changes, per_flow = self._changes(state, end)
         weight = implicit_weight(end.step / end.period)
-        pressure, slope = jax.linearize(lambda *at: self.pressure(*at, end), state, end.flow)
+        pressure, slope = jax.linearize(lambda x, q: self.pressure(x, q, end), state, end.flow)
         resistance = slope(tuple(weight * x for x in per_flow), jnp.ones_like(end.flow))
         pressure += slope(tuple(weight * x for x in changes), jnp.zeros_like(end.flow))
         return Relation(pressure - resistance * end.flow, resistance)
@@ -156,7 +156,7 @@ class Coupling(Part):
         def resistance(step: Numbers) -> Numbers:
             per_flow = self._changes(state, usual._replace(step=step), 1)[1]
             at, moved = (state, usual.flow), (per_flow, jnp.ones_like(usual.flow))
-            return jax.jvp(lambda *at: self.pressure(*at, usual), at, moved)[1]
+            return jax.jvp(lambda x, q: self.pressure(x, q, usual), at, moved)[1]
 
         step = end.period / (2 * np.pi)
         proximal, between, total = (abs(resistance(x * step)) for x in (0, 1, 1e5))
@@ -173,7 +173,7 @@ class Coupling(Part):
             return (), ()
         weight = implicit_weight(end.step / end.period) if weight is None else weight
         count = len(state)
-        rates, slope = jax.linearize(lambda *at: self.rates(*at, end), state, end.flow)
+        rates, slope = jax.linearize(lambda x, q: self.rates(x, q, end), state, end.flow)
 
         def by(which: int) -> CouplingState:
             *moves, flow = (jnp.full_like(x, i == which) for i, x in enumerate((*state, end.flow)))

@@ -79,9 +79,9 @@ def expansion_losses(
         next_ = jnp.where(has_next, jnp.roll(entry, -side), beyond[vessel + count * (side > 0)])
         opens = exit_ > entry * (1 + FLAT)
         keeps_jet = opens | ((exit_ > entry * (1 - FLAT)) & (stretch < JET_LENGTH * entry))
-        source = _upstream(block, side)
-        is_fed = keeps_jet & (entry > exit_[source] * (1 - FLAT))
-        source = jnp.where(is_fed, source, slots)
+        upstream = _upstream(block, side)
+        is_fed = keeps_jet & (entry > exit_[upstream] * (1 - FLAT))
+        source = jnp.where(is_fed, upstream, slots)
         for _ in range(len(slots).bit_length()):
             source = source[source]
         # The narrowest place since the lumen began to widen.
@@ -124,8 +124,9 @@ def _beyond(network: Network, radii: Numbers) -> Numbers:
     """
     topology, xp, count = network.topology, namespace(radii), len(network.topology)
     nodes, ends = topology.ends.ravel(), topology.ends[1]
+    widest: Numbers = np.zeros(topology.node_count)
     if xp is np:
-        np.maximum.at(widest := np.zeros(topology.node_count), nodes, radii)
+        np.maximum.at(widest, nodes, radii)
     else:
         widest = jnp.zeros(topology.node_count, radii.dtype).at[nodes].max(radii)
     divides = np.append(np.zeros(count, bool), np.bincount(ends)[ends] == 1)

@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxeit.arteries.couplings import CouplingState, End
+from jaxeit.arteries.couplings import CouplingState
 from jaxeit.arteries.grid import VesselBlock
 from jaxeit.arteries.layouts import Layout
 from jaxeit.arteries.network import Network
-from jaxeit.arteries.ports import Port
+from jaxeit.arteries.ports import Closed, Port
 from jaxeit.arteries.wall import Wall, friction, head_of, potential, rest_pressure, wall_at
 from jaxeit.backend.arrays import Indices, Numbers
 from jaxeit.backend.routines import end_to_end, read_at
@@ -137,7 +137,7 @@ def end_heads(block: VesselBlock, arriving: Arriving, others: Sequence[Array]) -
         others: the heads at the ends that are not at junctions of explicit vessels alone.
     """
     junctions = block.ends.junctions
-    heads = [
+    heads: list[Numbers] = [
         sum(arriving.carried[x] for x in branches) / sum(arriving.admittance[x] for x in branches)
         for branches in junctions
     ]
@@ -145,17 +145,18 @@ def end_heads(block: VesselBlock, arriving: Arriving, others: Sequence[Array]) -
         repeated = (head for head, branches in zip(heads, junctions, strict=True) for _ in branches)
         return [end_to_end([*repeated, *others])]
     nodes, whole = block.ends.node, end_to_end([*heads, *others])
-    distinct = np.r_[*(branches[0] for branches in junctions), block.ends.joined.start : len(nodes)]
+    spans = *(branches[0] for branches in junctions), slice(block.ends.joined.start, None)
+    distinct = np.concatenate([nodes[span] for span in spans])
     places = np.zeros(block.grid.topology.node_count, int)
-    places[nodes[distinct]] = np.arange(len(distinct))
+    places[distinct] = np.arange(len(distinct))
     owners = [block.grid.topology.ends[(x.outward + 1) // 2, x.end_vessel] for x in block.layouts]
     return [read_at(whole, places[each].ravel())[1].reshape(each.shape) for each in owners]
 
 
 def meet(
     port: Port, state: CouplingState, arriving: Arriving, time: Array, signal: Array | None
-) -> tuple[Array, Array, End, Array]:
-    """At a port's ends: the outward flow, the static head, their `End`, and the total head.
+) -> tuple[Closed, Array]:
+    """What a step finds at a port's ends, and the total head there.
 
     A coupling sets the static head. The kinetic one is guessed from the area half a cell inside,
     and one Newton step replaces the guess by the end's own.
@@ -170,7 +171,7 @@ def meet(
         behind, resistance, openness = port.relation(state, end)
         if isinstance(openness, int) and openness == 0:  # the flow is given
             total = (carried + behind / resistance) / weight
-            return -behind / resistance, total - guess, end, total
+            return Closed(-behind / resistance, total - guess, end), total
         flow = openness * (carried - weight * guess) - weight * behind
         flow /= openness + weight * resistance
         is_open = isinstance(openness, int) and openness == 1  # which saves a division
@@ -182,7 +183,7 @@ def meet(
         total = static + guess + openness * excess
         flow, static = flow - weight * openness * excess, static - weight * resistance * excess
         guess = total - static
-    return flow, static, end, total
+    return Closed(flow, static, end), total
 
 
 def correct(

@@ -128,7 +128,7 @@ def refined(grid: Grid, factor: int) -> Grid:
 
 def with_parts(network: Network) -> list[int]:
     """The vessels that have a variation, a loss or a wall law, and so need implicit fluxes."""
-    placed = [each.vessel for each in (*network.variations, *network.losses)]
+    placed = [x.vessel for x in network.variations] + [x.vessel for x in network.losses]
     laws = network.topology.laws if network.walls else ()
     return placed + [vessel for vessel, law in enumerate(laws) if law >= 0]
 

@@ -25,6 +25,14 @@ class Clock(NamedTuple):
     signals: tuple[Array | None, ...]
 
 
+class Closed(NamedTuple):
+    """What a step found at a port's ends: the outward flow and the static head."""
+
+    flow: Array
+    static: Array
+    end: End
+
+
 class Port(eqx.Module):
     """Like couplings, at a run of a block's free ends. Its static heads include gravity's part.
 
@@ -71,20 +79,20 @@ class Port(eqx.Module):
         return Relation(behind * inverse, resistance * inverse, openness)
 
     def advance(
-        self, state: CouplingState, flow: Array, static: Array, end: End
+        self, state: CouplingState, found: Closed
     ) -> tuple[CouplingState, dict[str, Array]]:
         """The coupling's next state, and what it records."""
+        flow, static, end = found
         after = self.coupling.advance(state, flow, self.pressure(static), end)
         after = tuple(jnp.asarray(x, flow.dtype) for x in after)
         middle = tuple((old + new) / 2 for old, new in zip(state, after, strict=True))
         return after, self.coupling.recorded(middle, flow, end)
 
-    def chokes(self, flow: Array, static: Array) -> Array:
+    def chokes(self, found: Closed) -> Array:
         """Whether the blood outruns the waves at the very end, which no cell may show."""
         if self.coupling.is_flow:
-            return jnp.zeros(flow.shape, bool)
-        root = self.root_at(static)
-        return 2 * self.root[1] * flow**2 >= root**5
+            return jnp.zeros(found.flow.shape, bool)
+        return 2 * self.root[1] * found.flow**2 >= self.root_at(found.static) ** 5
 
 
 def ports(block: VesselBlock, network: Network) -> Iterator[tuple[Port, Numbers | None]]:
@@ -143,10 +151,10 @@ def _stacks(block: VesselBlock, network: Network) -> Iterator[tuple[int, Couplin
     for _, run in groupby((part for vessel, part in pairs if block.members[vessel]), _structure):
         parts = list(run)
         signals = [part.signal(block.grid.steps, network.period) for part in parts]
-        stacked = jax.tree.map(
+        coupling, signal = jax.tree.map(
             lambda *leaves: xp.stack(leaves, axis=-1), *zip(parts, signals, strict=True)
         )
-        yield len(parts), *stacked
+        yield len(parts), coupling, signal
 
 
 def _structure(part: Coupling) -> tuple[object, list[tuple[int, ...]]]:

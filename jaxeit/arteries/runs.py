@@ -93,7 +93,7 @@ def joined(beats: Waveforms) -> Waveforms:
 
 def _port_ends(
     grid: Grid, closing: tuple[tuple[Port, ...], ...]
-) -> Iterator[tuple[Indices, Indices]]:
+) -> Iterator[tuple[Indices, np.ndarray]]:
     """Each port's vessels, and whether it closes their ends."""
     for block, each in zip(grid.blocks, closing, strict=True):
         for port in each:

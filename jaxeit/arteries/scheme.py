@@ -138,8 +138,8 @@ def _step(
     if predicted:
         arriving = maccormack.gathered(explicit, predicted)
         for port, stored, signal in ports[:count]:
-            flow, static, end, total = maccormack.meet(port, stored, arriving, clock.time, signal)
-            closed.append((flow, static, end))
+            found, total = maccormack.meet(port, stored, arriving, clock.time, signal)
+            closed.append(found)
             heads.append(total)
         joined = arriving.admittance[explicit.ends.joined], arriving.carried[explicit.ends.joined]
 
@@ -155,12 +155,12 @@ def _step(
         pieces = zip(
             layouts, predicted, maccormack.end_heads(explicit, arriving, heads), strict=True
         )
-        corrected = [maccormack.correct(*layout, *rest) for layout, *rest in pieces]
+        corrected = [maccormack.correct(*layout, inner, ends) for layout, inner, ends in pieces]
         cells, probes = [x for x, _ in corrected] + cells, [x for _, x in corrected] + probes
 
-    pairs = [(port, stored, *found) for (port, stored, _), found in zip(ports, closed, strict=True)]
-    couplings, recorded = zip(*(port.advance(*rest) for port, *rest in pairs), strict=True)
-    chokes = jnp.concatenate([port.chokes(flow, static) for port, _, flow, static, _ in pairs])
+    ended = [(port, stored, found) for (port, stored, _), found in zip(ports, closed, strict=True)]
+    couplings, recorded = zip(*(port.advance(x, found) for port, x, found in ended), strict=True)
+    chokes = jnp.concatenate([port.chokes(found) for port, _, found in ended])
     flow, head = map(end_to_end, zip(*probes, strict=True))
     return _Split(tuple(cells), couplings), Records(flow, head, viscous, recorded), chokes
 

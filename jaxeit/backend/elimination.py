@@ -19,10 +19,12 @@ Update = tuple[int, int, int, int]
 
 
 class JoinedChains:
-    """Args:
-    is_linked: (n - 1,) whether unknown i is coupled to unknown i + 1.
-    merged: (n,) the unknown that each one equals; itself, for most. Merged rows are summed. No
-        two links may join the same pair.
+    """The pattern of such a system of n unknowns.
+
+    Args:
+        is_linked: (n - 1,) whether unknown i is coupled to unknown i + 1.
+        merged: (n,) the unknown that each one equals; itself, for most. Merged rows are summed. No
+            two links may join the same pair.
     """
 
     def __init__(self, is_linked: np.ndarray, merged: Indices) -> None:
