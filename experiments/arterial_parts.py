@@ -1,6 +1,7 @@
 """Walls, lesions, gravity and the heart against theory: `python -m experiments.arterial_parts`."""
 
 from typing import Any, ClassVar
+from unittest.mock import patch
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,6 +9,7 @@ from matplotlib.figure import Figure
 import jaxeit as je
 from experiments import common
 from experiments.pulse_waves import Row, gradient_errors, order_of_convergence, rms
+from jaxeit.arteries import planning
 from jaxeit.backend.arrays import Floats, Numbers
 
 DENSITY, VISCOSITY = 1060.0, 4e-3
@@ -118,7 +120,8 @@ def heart_loops(afterloads: Floats) -> tuple[list[Row], list[dict[str, Floats]]]
     """A ventricle on the aorta of Boileau et al., as the distal resistance is scaled."""
     heart = je.Ventricle()
     network = je.builtin_network("aorta").replace(inlets=[heart])
-    model = je.Arteries(network, sites=[("aorta", 0), ("aorta", 1)], resistance=(0.6, 1.6))
+    sites = [("aorta", 0), ("aorta", 1)]
+    model = je.Arteries(network, sites=sites, samples=1500, resistance=(0.6, 1.6))  # every step
     rows, loops = [], []
     for factor in afterloads:
         result = model(network.scaled(resistance=factor)).check()
@@ -180,13 +183,8 @@ def steep_wave(peak: float = 1.3e-4) -> Row:
     tube = je.Vessel("tube", 0, 1, **sizes, inlet=inlet, outlet=je.Reflection(0))
     network, sites = je.build_network([tube]), [("tube", 1.0)]
     model, fine = (je.Arteries(network, sites=sites, refinement=each) for each in (1, 3))
-    small = je.Arteries(
-        network.scaled(inflow=0.5),
-        sites=sites,
-        samples=model.grid.samples,
-        inflow=(1, 1),
-        stiffness=(0.9, 1.25),
-    )
+    with patch.object(planning, "STEEP", np.inf):
+        small = je.Arteries(network, sites=sites)
     exact = fine(network).check().pressure
     errors = [rms(x(network).check().pressure - exact)[0] / np.ptp(exact) for x in (small, model)]
     return {

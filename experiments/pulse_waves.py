@@ -117,14 +117,13 @@ def grid_errors(data: Path) -> Iterator[Row]:
         yield {"network": name, "beats": int(coarse.beats), "pressure_error": float(errors.max())}
 
 
-def gradient_errors(network: je.Network, accuracy: float = 2e-3) -> Row:
-    """Of the default model's gradient, as each kind of parameter grows by random shares.
+def gradient_errors(network: je.Network, exact: je.Arteries | None = None) -> Row:
+    """Of the default model's gradient, or this one's, as each parameter grows by random shares.
 
     The central differences are taken between beats that repeat to 1e-10, since a difference
     quotient magnifies what is left of the residual.
     """
-    model = je.Arteries(network, accuracy=accuracy)
-    exact = je.Arteries(network, accuracy=accuracy, tolerance=1e-10)
+    model, exact = exact or je.Arteries(network), exact or je.Arteries(network, tolerance=1e-10)
     random = np.random.default_rng(0)
 
     @jax.jit

@@ -110,7 +110,11 @@ def test_a_narrowing_keeps_its_loss_whatever_surrounds_it():
 
     plug, twig = {"length": 0.02}, {"length": 0.3, "outlet": je.Resistor(1e14)}
     branch("a", ("plain", "a0", "a1", 1.2e-3, plug))
-    branch("b", ("merges", "b0", "b1", 1.2e-3, plug), ("collateral", "h", "b1", 1e-4, {}))
+    branch(
+        "b",
+        ("merges", "b0", "b1", 1.2e-3, plug),
+        ("collateral", "h", "b1", 1e-4, {"thickness": 1e-4}),
+    )
     branch("c", ("backwards", "c1", "c0", 1.2e-3, plug), ("twig", "c1", "end", 5e-4, twig))
     branch("d", ("lossless", "d0", "d1", 4e-3, {"length": 0.03, "expansion_loss": 0}))
     branch("e", ("stented", "e0", "e1", [4e-3, 4e-3, 1.2e-3, 4e-3, 4e-3], {"length": 0.04}))
@@ -236,7 +240,7 @@ def test_implicit_fluxes_against_the_reference_solver(name, artery_data):
 def body():
     network = parts.every_part()
     sites = [(label, at) for label in network.labels for at in (0, 1)]
-    return network, je.Arteries(network, sites=sites, accuracy=0.01, tolerance=1e-9)
+    return network, je.Arteries(network, sites=sites, samples=500, accuracy=0.03, tolerance=1e-10)
 
 
 @slow
@@ -309,7 +313,7 @@ def test_standing_adds_the_weight_of_the_blood(body):
 
 @slow
 def test_gradients_by_every_part(body):
-    errors = pulse_waves.gradient_errors(body[0], 0.01)
+    errors = pulse_waves.gradient_errors(*body)
     assert len(errors) >= 45 and max(errors.values()) < 1e-4, errors
 
 
