@@ -74,10 +74,9 @@ class Wall(NamedTuple):
             self.area(total_head) ** 0.5 if self.laws else self.root + total_head / self.stiffness
         )
         for _ in range(4):
-            inverse = 1 / root
-            kinetic = (flow * inverse * inverse) ** 2 / 2
-            excess = self._head(root) + kinetic - total_head
-            root = root - excess / (self._slope(root) - 4 * kinetic * inverse)
+            square = (root * root) ** 2  # of the area, by which both are multiplied: one division
+            excess = (self._head(root) - total_head) * square + flow * flow / 2
+            root = root - root * excess / (self._slope(root) * root * square - 2 * flow * flow)
         return root * root
 
     def _head(self, root: Numbers) -> Numbers:
