@@ -44,10 +44,10 @@ def varied(network: je.Network, count: int) -> je.Network:
 
 def baseline(model: je.Arteries, network: je.Network) -> Beat:
     """It counts only if it gives the same flows. Where the model has implicit vessels, it takes the
-    grid that explicit fluxes need for the same accuracy."""
+    grid that explicit fluxes need for the same accuracy, and leaves out any losses."""
     if model.grid.implicit:
         with patch.object(planning, "SYSTEM_COST", 1e12):
-            model = je.Arteries(network)
+            model = je.Arteries(network := network.replace(expansion_loss=0))
     result, beat = jax.device_get(model(network)), numpy_beat(model, network)
     flows = beat(result.state)[:, :: model.grid.steps // model.grid.samples]
     np.testing.assert_allclose(flows, result.flow, atol=1e-9 * result.flow.max())

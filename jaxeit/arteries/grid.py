@@ -149,7 +149,7 @@ class VesselBlock:
         layouts: list[Layout] = []
         for count in PANEL_CELLS:
             alike = self.members & ~grid.is_implicit & (grid.counts == count)
-            alike[list(grid.topology.inlets)] = False  # each has a probe of its own
+            alike[list(grid.topology.inlets)] = False  # so only their ends can be free
             if alike.sum() >= PANEL_VESSELS:
                 layouts.append(CellPanel(np.flatnonzero(alike), count, probes(alike)))
                 in_row = in_row & ~alike
@@ -172,9 +172,18 @@ class VesselBlock:
     @cached_property
     def end_order(self) -> Indices:
         """For each of `ends`, its place among those of all layouts in turn."""
-        keys = np.concatenate([(3 * x.end_vessel + x.outward).ravel() for x in self.layouts])
-        by_key = np.argsort(keys)
-        return by_key[np.searchsorted(keys[by_key], 3 * self.ends.vessel + self.ends.outward)]
+        return self._places([3 * x.end_vessel + x.outward for x in self.layouts], slice(None))
+
+    @cached_property
+    def free_order(self) -> Indices:
+        """For each free end, its place among the layouts' `outer` ends."""
+        keys = [x.outer(3 * x.end_vessel + x.outward) for x in self.layouts]
+        return self._places(keys, self.ends.free)
+
+    def _places(self, keys: list[Indices], wanted: slice) -> Indices:
+        by_key = np.argsort(flat := np.concatenate(keys, axis=None))
+        own = (3 * self.ends.vessel + self.ends.outward)[wanted]
+        return by_key[np.searchsorted(flat[by_key], own)]
 
     @cached_property
     def ends(self) -> Ends:

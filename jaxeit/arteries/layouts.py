@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxeit.backend.arrays import Floats, Indices, count_within
+from jaxeit.backend.arrays import Floats, Indices, Numbers, count_within
 from jaxeit.backend.routines import add_at, read_at
 
 Places = tuple[Indices, Floats]  # vessels, and positions along them
@@ -57,6 +57,10 @@ class CellRow:
         self.cell = self.first[self.end_vessel] + is_end * (counts[self.end_vessel] - 1)
         self.neighbour = self.cell - self.outward * (counts[self.end_vessel] > 1)
         self.face, self.end_position = self.cell + is_end, self.position[self.cell]
+
+    def outer(self, ends: Numbers) -> Numbers:
+        """Of values at the ends, those where an end may be free."""
+        return ends
 
     def at_ends(self, cells: Array) -> tuple[Array, Array]:
         return read_at(cells, self.cell)
@@ -116,6 +120,9 @@ class CellPanel:
         self.position, self.is_cell = self.edges.mean(axis=0), np.ones(self.vessel.shape, bool)
         self.end_vessel, self.outward = vessels, np.array([[-1], [1]])
         self.end_position = self.position[[0, -1]]
+
+    def outer(self, ends: Numbers) -> Numbers:
+        return ends[1]
 
     def at_ends(self, cells: Array) -> tuple[Array, Array]:
         return cells, jnp.stack([cells[0], cells[-1]])

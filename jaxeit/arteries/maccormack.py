@@ -108,26 +108,17 @@ def predict(layout: Layout, given: ExplicitCells, area: Array, velocity: Array) 
 
 def gathered(block: VesselBlock, parts: Sequence[Predicted]) -> Arriving:
     """In the order of the block's ends. The flow and the area are only those of its free ends."""
-    order, free = block.end_order, block.ends.free
     flows, areas, *others = zip(*(part.arriving for part in parts), strict=True)
     if not block.has_panels:
+        free = block.ends.free
         return Arriving(flows[0][free], areas[0][free], *(field[0] for field in others))
 
     def picked(fields: Sequence[Array], places: Indices) -> Array:
         return read_at(end_to_end(fields), places)[1] if len(places) else fields[0].ravel()[:0]
 
-    # No vessel in a panel has an inlet, so its starts can be left out.
-    is_kept = np.concatenate(
-        [
-            ((x.outward + 0 * x.end_vessel > 0) | (x.outward.ndim == 1)).ravel()
-            for x in block.layouts
-        ]
-    )
-    outer = (np.cumsum(is_kept) - 1)[order[free]]
-    at_free = (
-        picked([x[1] if x.ndim == 2 else x for x in field], outer) for field in (flows, areas)
-    )
-    return Arriving(*at_free, *(picked(field, order) for field in others))
+    outer = ([x.outer(y) for x, y in zip(block.layouts, f, strict=True)] for f in (flows, areas))
+    at_free = (picked(field, block.free_order) for field in outer)
+    return Arriving(*at_free, *(picked(field, block.end_order) for field in others))
 
 
 def end_heads(block: VesselBlock, arriving: Arriving, others: Sequence[Array]) -> list[Array]:

@@ -68,8 +68,8 @@ class Arteries(ForwardModel):
     and `jvp`. The four ranges say what the grid must serve, and wider ones cost time.
 
     Args:
-        sites: where to sample: labels, for mid-vessel, or (label, position from 0 to 1). By
-            default, the middle of every vessel in order.
+        sites: where to sample: names, labels for mid-vessel, or (label, position from 0 to 1).
+            By default, the middle of every vessel in order.
         samples: for each beat; by default as many as resolve the waves.
         accuracy: the RMS error in pressure to aim for, as a share of the pulse pressure. Where
             waves may steepen, the constructor tries finer grids until it is met.
@@ -155,8 +155,8 @@ class Arteries(ForwardModel):
         *,
         intervals: ArrayLike | None = None,
     ) -> Waveforms:
-        """So many beats in turn, one by default. Choose it for a start-up, a sudden
-        change or an irregular rhythm.
+        """So many beats in turn, one by default. Choose it for a start-up, a sudden change or an
+        irregular rhythm.
 
         Args:
             start: the `state` of an earlier result of this model. By default, still blood at the

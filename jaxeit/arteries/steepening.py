@@ -8,9 +8,10 @@ import numpy as np
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.wall import wall_at, wall_damping
 from jaxeit.backend.arrays import Floats
+from jaxeit.backend.progress import progress
 
 HARMONICS = 256
-MOST_REFINED = 16
+DOUBLINGS = 4
 STEEPEST = 20  # vessels that are looked at
 
 
@@ -58,11 +59,13 @@ def sufficient_refinement(pressures: Callable[[int], Floats | None], accuracy: f
         pressures: (..., sites, T) for a refinement; None if that grid would be too large.
     """
     factor, coarse, change, error = 1, None, np.nan, np.inf
-    while factor < MOST_REFINED and (fine := pressures(2 * factor)) is not None:
+    for _ in progress(range(DOUBLINGS), "Trying finer grids"):
+        if (fine := pressures(2 * factor)) is None:
+            break
         coarse = pressures(1) if coarse is None else coarse
         if np.isnan(fine).all():  # the call will say why
             return factor
-        pulses = np.ptp(fine, axis=-1)
+        pulses = np.maximum(np.ptp(fine, axis=-1), 1e-2 * abs(fine).max(axis=-1))  # if steady
         pulses = np.maximum(pulses, pulses.max(axis=-1, keepdims=True) / 2)
         changes = np.nan_to_num(np.std(fine - coarse, axis=-1), nan=np.inf) / pulses
         earlier, change = change, np.nanmax(changes)
