@@ -17,7 +17,7 @@ from jaxeit.backend.arrays import Floats, Indices
 from jaxeit.backend.elimination import JoinedChains
 
 #: The fewest vessels that get a panel of their own, and the counts of cells that may.
-PANEL_VESSELS, PANEL_CELLS = 200, (2, 3, 4)
+PANEL_VESSELS, PANEL_CELLS = 100, (2, 3, 4)
 
 
 class Ends(NamedTuple):

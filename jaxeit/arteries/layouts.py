@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxeit.backend.arrays import Floats, Indices, Numbers, count_within
-from jaxeit.backend.routines import add_at, read_at
+from jaxeit.backend.routines import add_at, end_to_end, read_at
 
 Places = tuple[Indices, Floats]  # vessels, and positions along them
 
@@ -125,16 +125,16 @@ class CellPanel:
         return ends[1]
 
     def at_ends(self, cells: Array) -> tuple[Array, Array]:
-        return cells, jnp.stack([cells[0], cells[-1]])
+        return cells, _rows(cells, 0, len(cells) - 1)
 
     def change_at_ends(self, cells: Array) -> tuple[Array, Array]:
-        return cells, jnp.stack([cells[0] - cells[1], cells[-1] - cells[-2]])
+        return cells, self.at_ends(cells)[1] - _rows(cells, 1, len(cells) - 2)
 
     def inner_faces(self, doubled: Array) -> tuple[Array, Array]:
         return self.at_ends(doubled / 2)
 
     def with_ends(self, faces: Array, values: Array) -> Array:
-        return jnp.concatenate([values[:1], faces, values[1:]])
+        return end_to_end([values[0], faces, values[1]]).reshape(-1, len(self.members))
 
     def advanced(self, cells: Array, faces: Array) -> Array:
         return cells - (faces[1:] - faces[:-1])
@@ -152,6 +152,13 @@ class CellPanel:
 
 
 Layout = CellRow | CellPanel
+
+
+def _rows(array: Array, first: int, second: int) -> Array:
+    """(2, columns) by one slice, which is quicker than stacking them."""
+    low, high = sorted((first, second))
+    pair = array[low : high + 1 : max(high - low, 1)]
+    return jnp.broadcast_to(pair[::-1] if first > second else pair, (2, array.shape[1]))
 
 
 def _between(values: Array, first: Indices, second: Indices, weight: Floats) -> tuple[Array, Array]:

@@ -21,7 +21,7 @@ from jaxeit.arteries.scheme import Coefficients, Records, State
 from jaxeit.backend.linear_map import Map, linear_map
 from jaxeit.backend.routines import as_one_routine, one_at_a_time
 
-#: Sites times steps, past which it is quicker to sample only in one more beat, after the search.
+#: Sites times steps, past which it is quicker to sample and to watch only in one more beat.
 RECORDED_APART = 10**6
 
 
@@ -66,18 +66,18 @@ def periodic_beat(
     @one_at_a_time
     def solve(given: Coefficients, start: State, units: State, slow: SlowMode) -> Any:
         weights, unravel = ravel_pytree(units)
-        beat = as_one_routine(partial(scheme.watched_beat, grid))
+        watched = as_one_routine(partial(scheme.watched_beat, search.grid))
+        beat = as_one_routine(partial(scheme.beat, grid)) if is_recorded_apart else watched
 
         def advance(point: Array) -> tuple[Array, Array, Any]:
-            state, records, broken = beat(given, unravel(origin + point / weights))
-            scale = pulse_scale(grid, given, records, search.tolerance)
-            return (_flat(state) - origin) * weights, scale, (records, broken)
+            state, *result = beat(given, unravel(origin + point / weights))
+            scale = pulse_scale(grid, given, result[0], search.tolerance)
+            return (_flat(state) - origin) * weights, scale, result
 
         origin = _flat(start)
         found = fixed_point(advance, 0 * origin, slow, search.tolerance, search.most_beats)
-        (records, broken), state = found.result, unravel(origin + found.point / weights)
-        if is_recorded_apart:
-            records = as_one_routine(partial(scheme.beat, search.grid))(given, state)[1]
+        state = unravel(origin + found.point / weights)
+        records, broken = watched(given, state)[1:] if is_recorded_apart else found.result
         beats = (found.calls + is_recorded_apart).astype(origin.dtype)
         return state, records, Outcome(unravel(found.change), found.error, beats, broken)
 

@@ -138,7 +138,7 @@ def _waveforms(
     failure: Failure,
 ) -> Waveforms:
     count, dtype = len(grid.sites), records.flow.dtype
-    vessels, positions = (each[:count] for each in grid.probes)
+    vessels, positions = (each[:count, None] for each in grid.probes)
     wall = jax.tree.map(lambda part: jnp.asarray(part, dtype), wall_at(network, vessels, positions))
     speeds = scheme.speed_unit(grid, network).astype(dtype)
     # A factor, unlike a choice, makes a failed run's derivatives NaN too.
@@ -147,16 +147,20 @@ def _waveforms(
 
     kept = jax.tree.map(lambda x: x[:: grid.steps // grid.samples], records)
     columns = grid.probe_columns[:count] if len(grid.layouts) > 1 else slice(count)
-    flow = spoil * kept.flow[:, columns] * speeds[vessels]
+
+    def by_site(wave: Array) -> Array:
+        return wave.T[columns]
+
+    flow = spoil * by_site(kept.flow) * speeds[vessels]
     # Only the implicit block's heads count from the same pressure in every vessel.
     below = potential(network, vessels, positions)
     below = jnp.where(grid.is_implicit[vessels], datum(network, vessels, positions), below)
-    total = elastic = kept.head[:, columns] * speeds[vessels] ** 2 - below.astype(dtype)
+    total = elastic = by_site(kept.head) * speeds[vessels] ** 2 - below.astype(dtype)
     if kept.viscous.size:
         explicit = kept.head.shape[1] - kept.viscous.shape[1]
-        elastic = total - jnp.pad(kept.viscous, ((0, 0), (explicit, 0)))[:, columns]
+        elastic = total - by_site(jnp.pad(kept.viscous, ((0, 0), (explicit, 0))))
     area = wall.area_carrying(flow, elastic)
-    mean_area, head = area.mean(axis=0), total - (flow / area) ** 2 / 2
+    mean_area, head = area.mean(axis=1, keepdims=True), total - (flow / area) ** 2 / 2
 
     lumped: tuple[dict[str, dict[str, Array]], ...] = {}, {}
     for ends, waves in zip(_port_ends(grid, given.ports), kept.couplings, strict=True):
@@ -167,13 +171,13 @@ def _waveforms(
     state = State(state.area / rest_area, state.velocity * speeds[grid.vessel], state.couplings)
     waveforms = Waveforms(
         t=jnp.arange(grid.samples) * network.period / grid.samples,
-        pressure=(rest_pressure(network, vessels) + network.density * head).T,
-        flow=flow.T,
-        area=area.T,
+        pressure=rest_pressure(network, vessels) + network.density * head,
+        flow=flow,
+        area=area,
         inlets=lumped[0],
         outlets=lumped[1],
-        wave_speed=wall.speed(mean_area),
-        impedance=network.density * wall.impedance(mean_area),
+        wave_speed=wall.speed(mean_area)[:, 0],
+        impedance=network.density * wall.impedance(mean_area)[:, 0],
         residual=lax.stop_gradient(residual),
         converged=converged,
         beats=beats.astype(int),
