@@ -9,6 +9,7 @@ import pytest
 
 import jaxeit as je
 from experiments import adult as study
+from jaxeit.arteries.anatomy import BED_SHARE
 from jaxeit.arteries.wall import wall_at
 
 SITES = ["aortic_root", "carotid", "brachial", "radial", "finger", "femoral", "ankle"]
@@ -41,7 +42,7 @@ def test_the_ageing_laws_give_the_databases_baseline_subjects(subjects):
             "period_s": network.period,
             "root_radius_m": network.proximal_radius[0],
             "root_femoral_m": network.distances(["femoral"])[0],
-            "R_T_Wk": 1 / (1 / totals).sum(),
+            "R_T_Wk": 1 / (1 / totals).sum() / BED_SHARE,
             "C_T_Wk": network.compliance.sum(),
         }
         assert ours == pytest.approx({name: truth[name] for name in ours}, rel=3e-3, abs=0)

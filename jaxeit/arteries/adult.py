@@ -37,7 +37,7 @@ LIMITS = {
     "backflow": (0, 2e-4, "m³"),
     "mean_pressure": (4e3, 3e4, "Pa"),
     "outlet_pressure": (0, 1.2e4, "Pa"),
-    "wave_speed": (3, 30, "m/s"),
+    "wave_speed": (3, 50, "m/s"),
     "large_diameter": (0.5, 2, "as a factor"),
     "small_stiffness": (0.1, 5, "as a factor"),
     "small_diameter": (0.5, 2, "as a factor"),

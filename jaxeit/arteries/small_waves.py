@@ -71,7 +71,7 @@ def small_waves(
     columns = offsets + np.concatenate([starts, ends, ends, starts, loaded])
     entries = np.hstack([own_start, own_end, -mutual, -mutual, drain])
     matrix = csc_array((entries.ravel(), (rows.ravel(), columns.ravel())))
-    heads = spsolve(matrix, inflow.ravel()).reshape(count, nodes)
+    heads = spsolve(matrix, inflow.ravel(), "MMD_AT_PLUS_A").reshape(count, nodes)
 
     start, end = heads[:, starts], heads[:, ends]
     middle = (start / widening + end * widening) * half / (1 + decay)
