@@ -143,7 +143,8 @@ def gradient_errors(network: je.Network, exact: je.Arteries | None = None) -> Ro
             )
             up, down = (loss(jax.tree.unflatten(structure, each), exact) for each in moved)
             name = jax.tree_util.keystr(path).removeprefix(".")
-            errors[name] = float(abs(2 * (slope * change).sum() / (up - down) - 1))
+            if up != down or np.any(slope):  # a loss coefficient, say, may have no effect
+                errors[name] = float(abs(2 * (slope * change).sum() / (up - down) - 1))
     return errors
 
 

@@ -314,7 +314,7 @@ def test_standing_adds_the_weight_of_the_blood(body):
 @slow
 def test_gradients_by_every_part(body):
     errors = pulse_waves.gradient_errors(*body)
-    assert len(errors) >= 45 and max(errors.values()) < 1e-4, errors
+    assert len(errors) >= 45 and np.max([*errors.values()]) < 1e-4, errors
 
 
 @slow

@@ -27,6 +27,7 @@ WIDENING = 1.15  # a ratio of areas, from which an expansion's loss is computed
 BOX_MARGIN = 0.4  # for the box scheme's other errors, and for waves that change their own speed
 #: The time of a step, in explicit cells: for a vessel's ends, for an implicit cell, and for any.
 ENDS_COST, IMPLICIT_COST, SYSTEM_COST = 10, 6, 200
+ROUNDING_MARGIN = 1.5  # on the squared blur, for whole numbers of cells
 STEEP = 3.0  # the estimated growth of the error, from which a grid is tried before it is taken
 MAX_CELL_STEPS = 10**9
 MAX_RECORDED = 5 * 10**7
@@ -75,10 +76,19 @@ def plan(
         each = ENDS_COST + np.where(chosen, IMPLICIT_COST * (boxes + 1), explicit)
         return steps * (each.sum() + SYSTEM_COST * chosen.any())
 
+    def excess(steps: float) -> float:
+        """The squared blur over what is allowed, with whole cells. Few of them make it large."""
+        chosen, (boxes, explicit) = is_implicit | (needs > steps), cells_for(steps)
+        cells, weights = np.where(chosen, boxes, explicit), np.where(chosen, 0.5, 1) / middling
+        blurs = [(abs((x.typical * cells) ** -2 - steps**-2), x.blur) for x in healthy]
+        return max(each @ weights / (1 / middling).sum() / allowed**2 for each, allowed in blurs)
+
     wave_steps = _box_steps(healthy) if is_implicit.all() else _maccormack_steps(healthy)
     choices = np.append(wave_steps, np.unique(needs[~is_implicit & (needs > wave_steps)]))
     choices = choices[np.unique(np.linspace(0, len(choices) - 1, 30).astype(int))]
     steps = min(choices, key=cost)
+    while steps < choices[-1] and excess(steps) > ROUNDING_MARGIN:
+        steps = min(1.05 * steps, choices[-1])
     if not is_implicit.any() and cost(choices[-1]) < 1.3 * cost(steps):
         steps = choices[-1]  # for so little, a second kind of flux is not worth compiling
 
