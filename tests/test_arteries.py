@@ -160,6 +160,7 @@ def test_an_open_end_and_a_pressure_inlet_hold_their_static_pressures(length, fl
     assert abs(result.pressure - np.array([[drop], [0]])).max() < 1e-4 * drop
 
 
+@pytest.mark.slow
 def test_an_open_end_chokes_though_no_cell_does():
     inlet, outlet = je.FlowTable([0, 1], [4e-5, 4e-5]), je.Resistor(0)
     tube = vessel("tube", 0, 1, 2e-3, modulus=5e4, inlet=inlet, outlet=outlet)
@@ -194,6 +195,7 @@ def test_against_the_reference_solver(name, artery_data):
     assert row["volume_error"] < 1e-5
 
 
+@pytest.mark.slow
 def test_the_carotid_against_the_3d_solution(artery_data):
     row = pulse_waves.carotid_against_3d(artery_data)
     assert row["pressure_error"] < 0.003 and row["flow_error"] < 0.004

@@ -167,6 +167,7 @@ def test_nothing_past_the_stability_limit_gets_a_wrong_answer(network, model):
     assert verdicts == {True, False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [

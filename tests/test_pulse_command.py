@@ -35,6 +35,7 @@ def test_the_55(run):
     assert "a54 L. post. tibial" in Path("waves/55.summary.txt").read_text()
 
 
+@pytest.mark.slow
 def test_options_and_labels_that_look_like_formulas(run):
     options = ["--heart-rate=100", "--stroke-volume=6", "--resistance=1.2", "--samples=50"]
     run("pulse", tube(3e-5), *options, "--at", "=A1,$x^$:1", "--out", "x.csv")
