@@ -135,6 +135,18 @@ def test_a_narrowing_keeps_its_loss_whatever_surrounds_it():
     np.testing.assert_allclose(flows[4], flows[5], rtol=1e-3)
 
 
+@slow
+def test_fast_flow_between_two_held_pressures_is_stable_under_implicit_fluxes():
+    inlet, outlet = je.PressureTable([0, 1], [1e4, 1e4]), je.Resistor(1e7, 12e3)
+    vessels = [vessel("a", 0, 1, inlet=inlet), vessel("b", 1, 2, 2e-3, outlet=outlet)]
+    network = je.build_network(vessels).replace(reference_pressure=1e4)
+    result = je.Arteries(network, sites=[("a", 0), ("b", 1)], implicit=True)(network).check()
+    assert result.velocity[1].max() < -2
+    np.testing.assert_allclose(
+        result.pressure, np.c_[[1e4, 12e3]] + np.c_[[0, 1e7]] * result.flow, 1e-4
+    )
+
+
 class DiodeHeart(je.Coupling):
     contractility: float
     states = ("volume",)

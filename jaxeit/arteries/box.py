@@ -22,7 +22,7 @@ from jaxeit.arteries.losses import Blood, PlacedLoss
 from jaxeit.arteries.network import Network
 from jaxeit.arteries.ports import Closed, Port
 from jaxeit.arteries.wall import Wall, datum, friction, shape_at, wall_damping
-from jaxeit.backend.arrays import Indices
+from jaxeit.backend.arrays import Floats, Indices
 from jaxeit.backend.routines import add_at, read_at
 
 INSIDE = 1e-7  # of a vessel: how far from a face a cell's own radius there is taken
@@ -36,6 +36,7 @@ class ImplicitCells(NamedTuple):
         damping: the wall's viscous head is this, times the step's change in area, over sqrt(A).
         drag: friction takes this head, times the velocity, over the area.
         forward_loss, backward_loss: expansions take this head, times the velocity's square.
+        entry: beside an end whose pressure is held, the inward direction over the wave speed.
     """
 
     wall: Wall
@@ -46,6 +47,7 @@ class ImplicitCells(NamedTuple):
     drag: Array
     forward_loss: Array
     backward_loss: Array
+    entry: Array
     losses: tuple[PlacedLoss, ...]
     blood: Blood
 
@@ -124,15 +126,28 @@ def discretise(block: VesselBlock, network: Network, wall: Wall) -> ImplicitCell
         drag=friction(network)[vessel] * (length * mean(2) + entrance),
         forward_loss=forward,
         backward_loss=backward,
+        entry=_inward(block) / wall.speed(wall.rest_area),
         losses=network.losses,
         blood=Blood(network.density, network.viscosity),
     )
 
 
+def _inward(block: VesselBlock) -> Floats:
+    """(slots,) the direction into the vessel, in the last cell at a free end with no given flow."""
+    grid, ends, inward = block.grid, block.ends, np.zeros(len(block.row.vessel))
+    vessels, outward = ends.of_ports
+    is_fed = np.isin(vessels, np.compress(grid.inlet_is_flow, grid.topology.inlets)) & (outward < 0)
+    inward[block.row.cell[ends.free][~is_fed]] = -outward[~is_fed]
+    return inward
+
+
 def _linearise(
     block: VesselBlock, given: ImplicitCells, area: Array, velocity: Array
 ) -> Linearised:
-    weight, is_cell = implicit_weight(1 / block.grid.steps), block.row.is_cell.astype(area.dtype)
+    # Blood that enters at a held pressure amplifies a mode that flips from face to face, by twice
+    # its Mach number. No cell's friction feels that mode, so the first cell damps it.
+    weight = implicit_weight(1 / block.grid.steps) + jnp.maximum(given.entry * velocity, 0)
+    is_cell = block.row.is_cell.astype(area.dtype)
     viscous_drag = given.drag / area
     jet = jnp.where(velocity > 0, given.forward_loss, given.backward_loss) * abs(velocity)
     lost, by_velocity = (viscous_drag + jet) * velocity, viscous_drag + 2 * jet
