@@ -252,7 +252,7 @@ def test_implicit_fluxes_against_the_reference_solver(name, artery_data):
 def body():
     network = parts.every_part()
     sites = [(label, at) for label in network.labels for at in (0, 1)]
-    return network, je.Arteries(network, sites=sites, samples=500, accuracy=0.03, tolerance=1e-10)
+    return network, je.Arteries(network, sites=sites, samples=500, accuracy=0.03, tolerance=1e-11)
 
 
 @slow

@@ -239,15 +239,17 @@ def _estimated(
     time: Array,
     signal: Array | None,
 ) -> End:
-    """From the last cell's flow, static head and A / A0. A nonlinear coupling is then solved
-    against the wave that leaves the vessel, so that it is linearised near its answer."""
+    """From the last cell's flow, static head and A / A0. The coupling is then solved against
+    the wave that leaves the vessel, so that everything is linearised near the answer."""
     end = port.end(flow, static, swell * port.wall.rest_area, time, signal)
     impedance = end.wave_speed / end.area
     arriving = static + impedance * flow
-    for _ in range(port.coupling.sweeps - 1):
+    for _ in range(0 if port.coupling.is_flow else max(port.coupling.sweeps - 1, 1)):
         behind, resistance, openness = port.relation(state, end)
         flow = (openness * arriving - behind) / (openness * impedance + resistance)
-        end = end._replace(flow=flow, pressure=port.pressure(arriving - impedance * flow))
+        rise = arriving - impedance * flow - static
+        area = swell * port.wall.rest_area * (1 + rise / end.wave_speed**2)
+        end = end._replace(flow=flow, pressure=port.pressure(static + rise), area=area)
     return end
 
 
