@@ -137,6 +137,8 @@ def gradient_errors(network: je.Network, exact: je.Arteries | None = None) -> Ro
         jax.tree.leaves_with_path(jax.grad(loss)(network, model))
     ):
         if np.any(change := leaves[index] * random.uniform(0, 1e-5, np.shape(slope))):
+            if abs((slope * change).sum()) < 1e-9:  # so small a difference would be mostly noise
+                change = 30 * change
             moved = (
                 [*leaves[:index], leaves[index] + x, *leaves[index + 1 :]]
                 for x in (change, -change)
